@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from yolo_engine.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    """No test reaches the network. Those of the downloader lift this for their own loopback server."""
+    monkeypatch.setenv("YOLO_ENGINE_OFFLINE", "1")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Trained models, datasets and Darknet's recorded numbers, which are not part of the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "conformance").is_dir():
+        pytest.skip("needs the models, data and recorded numbers in ../shared")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process."""
+
+    def run(*args):
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run

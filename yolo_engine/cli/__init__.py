@@ -1,0 +1,48 @@
+"""The command line. Each command is the function `run` in the module of its name."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from yolo_engine.errors import InputError
+
+COMMANDS = ("detect", "eval", "anchors", "check", "train", "new", "info", "doctor")
+
+
+class _Notices(logging.Handler):
+    """Prints to whatever is standard error at the moment, since a progress bar swaps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        help="Run, train and evaluate Darknet YOLO models, v1 to v7.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in COMMANDS:
+        if os.path.exists(f"{os.path.dirname(__file__)}/{name}.py"):  # SCAFFOLD
+            app.command(name)(import_module(f"{__name__}.{name}").run)
+    return app
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run one command and exit: 0 if all went well, 1 if inputs were skipped, 2 after a user's mistake."""
+    log, handler = logging.getLogger("yolo_engine"), _Notices()
+    log.addHandler(handler)
+    try:
+        _app()(args, prog_name="yolo-engine")
+    except (InputError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename
+        print(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}", file=sys.stderr)  # type: ignore[union-attr]
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)

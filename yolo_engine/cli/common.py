@@ -1,0 +1,54 @@
+"""Arguments and output that several commands share."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+
+Cfg = Annotated[str, typer.Argument(metavar="CFG", help="A .cfg file, or the name of a bundled one such as yolov3.")]
+Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A .data file, image list, YOLO folder, data.yaml, VOC folder or COCO .json."
+    ),
+]
+Weights = Annotated[Path | None, typer.Option(help="A .weights file. By default it is found or downloaded.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
+Json = Annotated[
+    str | None, typer.Option("--json", metavar="FILE", help="Write the result as JSON; - is standard output.")
+]
+
+
+@contextmanager
+def json_writer(target: str, inputs: Iterable[PathLike] = ()) -> Iterator[TextIO]:
+    """Open the `--json` target, which may not be one of `inputs`. A file appears only once it is whole."""
+    if target == "-":
+        yield sys.stdout
+        return
+    refuse_overwrite(target, inputs)
+    with atomic_path(target) as draft, draft.open("w", encoding="utf-8") as file:
+        yield file
+
+
+def write_json(target: str, result: Any, inputs: Iterable[PathLike] = ()) -> None:
+    """Write one result to the `--json` target."""
+    with json_writer(target, inputs) as file:
+        print(json.dumps(result, allow_nan=False), file=file)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> None:
+    """Print aligned columns, never wrapped or cut. Columns numbered in `left` align left, the others right."""
+    from rich.cells import cell_len
+
+    table = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [c + gap if i in left else gap + c for i, (c, gap) in enumerate(zip(row, gaps, strict=True))]
+        print("  ".join(cells).rstrip())

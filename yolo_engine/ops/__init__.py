@@ -1,0 +1,2 @@
+"""Kernels."""
+from yolo_engine.ops.types import BoxBatch, Head
