@@ -1,0 +1,143 @@
+"""A dataset's boxes as columns, and the rules that every format's boxes must meet."""
+
+import re
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_CLASSES = 100_000
+_CENTRE_SLACK = 0.01  # rounding can push the centre of a box at the edge a little past it
+_LARGEST_FRACTION = 2  # an unclipped box can outgrow its image, but not by this factor
+
+
+class Problem(NamedTuple):
+    """Something wrong at `where`, a file and line. A `fatal` one stops every command but `check`."""
+
+    where: str
+    message: str
+    fatal: bool = True
+
+    @classmethod
+    def from_error(cls, error: Exception, file: str) -> "Problem":
+        """The problem that an error about `file` describes, without saying the file's name twice."""
+        found = re.match(rf"({re.escape(file)}(?::\d+)?): (.*)", str(error), re.DOTALL)
+        return cls(found[1], found[2]) if found else cls(file, str(error))
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.message}"
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Every usable box of a dataset, grouped by image, and an account of what could not be used."""
+
+    names: tuple[str, ...]  # the class numbers as text, unless `named`
+    named: bool
+    image_ids: np.ndarray  # [N] int64, ascending positions in the dataset
+    boxes: np.ndarray  # [N, 4] float64 corners as image fractions, not clipped
+    class_ids: np.ndarray  # [N] int64
+    ignored: np.ndarray  # [N] bool: difficult or crowd
+    areas: np.ndarray  # [N] COCO's `area`, which measures the mask, or NaN
+    image_sizes: np.ndarray  # [I, 2] width and height as the labels state them, or 0
+    files: Sequence[str]  # the label files found
+    missing: Sequence[str]  # images with no label file
+    empty: int  # images whose label file lists no object
+    no_area: int  # boxes skipped
+    problems: Sequence[Problem]
+    places: np.ndarray  # [N] with `locate`, leads back to each box's line
+    locate: Callable[[int, int], str]
+
+    def where(self, row: int) -> str:
+        """The file and line that a box came from."""
+        return self.locate(int(self.image_ids[row]), int(self.places[row]))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return np.searchsorted(self.image_ids, np.arange(len(self.image_sizes) + 1)).tolist()
+
+    def rows(self, image: int) -> slice:
+        """Where one image's boxes are in the columns."""
+        return slice(self._starts[image], self._starts[image + 1])
+
+
+class LabelCollector:
+    """Takes a reader's boxes one at a time, then checks them all at once."""
+
+    def __init__(self, images: int) -> None:
+        self.image_sizes = np.zeros((images, 2))  # left at 0, the image's boxes are fractions; otherwise pixels
+        self.files: list[str] = []
+        self.missing: list[str] = []
+        self.empty = 0
+        self.problems: list[Problem] = []
+        self._rows = array("d")
+
+    def add(
+        self, image: int, place: int, class_id: float, box: Sequence[float], ignored: bool, area: float = np.nan
+    ) -> None:
+        """Record corners. `place` is whatever number lets the reader find the box in its file again."""
+        self._rows.fromlist([image, place, class_id, ignored, area, *box])
+
+    def finish(self, names: Sequence[str] | int | None, locate: Callable[[int, int], str]) -> Labels:
+        """`names` may be just a class count, or unknown. `locate(image, place)` gives a box's file and line."""
+        rows = np.frombuffer(self._rows).reshape(-1, 9)
+        image_ids = rows[:, 0].astype(np.int64)
+        sizes = self.image_sizes[image_ids]
+        in_pixels = sizes[:, 0] > 0
+        boxes = rows[:, 5:] / np.tile(np.where(in_pixels[:, None], sizes, 1), 2)
+        classes = MAX_CLASSES if names is None else names if isinstance(names, int) else len(names)
+
+        usable, no_area = np.ones(len(rows), bool), 0
+        for broken, message, fatal in _rules(boxes, rows[:, 2], in_pixels, classes):
+            for image, place, class_id in rows[broken & usable, :3]:
+                self.problems.append(Problem(locate(int(image), int(place)), message.format(class_id), fatal))
+                no_area += not fatal
+            usable &= ~broken
+        kept = np.flatnonzero(usable)
+        kept = kept[np.argsort(image_ids[kept], kind="stable")]
+        class_ids = rows[kept, 2].astype(np.int64)
+        if names is None:
+            names = int(class_ids.max(initial=-1)) + 1
+        return Labels(
+            names=tuple(map(str, range(names))) if isinstance(names, int) else tuple(names),
+            named=not isinstance(names, int),
+            image_ids=image_ids[kept],
+            boxes=boxes[kept],
+            class_ids=class_ids,
+            ignored=rows[kept, 3] > 0,
+            areas=rows[kept, 4],
+            image_sizes=self.image_sizes,
+            files=self.files,
+            missing=self.missing,
+            empty=self.empty,
+            no_area=no_area,
+            problems=self.problems,
+            places=rows[kept, 1].astype(np.int64),
+            locate=locate,
+        )
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _rules(
+    boxes: np.ndarray, class_ids: np.ndarray, in_pixels: np.ndarray, classes: int
+) -> list[tuple[np.ndarray, str, bool]]:
+    """For each rule: the rows that break it, what to say, and whether it is fatal. A row's first fault is told."""
+    low, high = boxes[:, :2], boxes[:, 2:]
+    extent = high - low
+    not_fractions = (abs((low + high) / 2 - 0.5) > 0.5 + _CENTRE_SLACK) | (extent > _LARGEST_FRACTION)
+    return [
+        (~np.isfinite(boxes).all(1), "the box holds a value that is not a finite number; correct it", True),
+        ((class_ids != np.floor(class_ids)) | (class_ids < 0), "class {:g} must be a whole number from 0", True),
+        (class_ids >= classes, f"class {{:.0f}} is past the last, {classes - 1}; classes count from 0", True),
+        (
+            not_fractions.any(1) & ~in_pixels,
+            "the box is not in fractions from 0 to 1; if it is in pixels, divide by the image's width and height",
+            True,
+        ),
+        ((extent < 0).any(1), "the box has a negative width or height; correct it", True),
+        ((extent == 0).any(1), "the box has no area and is skipped", False),
+        (((low >= 1) | (high <= 0)).any(1), "the box lies outside the image; correct it or the image's size", True),
+    ]

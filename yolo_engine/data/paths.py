@@ -1,0 +1,80 @@
+"""Finding the files that a dataset mentions."""
+
+# Images are handled as strings: pathlib would double the time taken over a large dataset.
+# ruff: noqa: PTH
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from yolo_engine.files import read_text
+from yolo_engine.media.images import IMAGE_SUFFIXES
+
+_NAMES_FILES = ("classes.txt", "_darknet.labels", "labels.txt")
+
+
+class Resolver:
+    """Resolves the relative paths written in one file.
+
+    Darknet reads them from its working folder, which is nearly always the file's folder or one above it. So those
+    are tried, nearest first, and then the working folder. Last comes the path without its first folder, since CVAT
+    writes a `data/` and Roboflow a `../` that their archives lack.
+    """
+
+    def __init__(self, folder: Path, exists: Callable[[str], bool] = os.path.exists) -> None:
+        folder = Path(os.path.abspath(folder))
+        self._folder = str(folder)
+        self._bases = [self._folder, *map(str, folder.parents), os.getcwd()]
+        self._exists = exists
+
+    def __call__(self, written: str) -> str:
+        """The path found or, failing that, the likeliest one."""
+        written = os.path.expanduser(written.replace("\\", "/"))
+        for index, base in enumerate(self._bases):
+            if self._exists(path := os.path.normpath(os.path.join(base, written))):
+                self._bases.insert(0, self._bases.pop(index))  # a list's other lines will start from here too
+                return path
+        shortened = os.path.normpath(os.path.join(self._folder, written.partition("/")[2] or written))
+        if not os.path.isabs(written) and self._exists(shortened):
+            return shortened
+        return os.path.normpath(os.path.join(self._bases[0], written))
+
+
+def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
+    """A text file's lines that are not blank, stripped, with their numbers."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line := line.strip():
+            yield number, line
+
+
+def is_image(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
+
+
+def images_under(folder: str | Path) -> list[str]:
+    """The images in a folder and below, sorted. Hidden files and folders are left out; links are followed once."""
+    found, visited = [], set()
+    for parent, folders, files in os.walk(os.path.abspath(folder), followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [f"{parent}{os.sep}{name}" for name in files if is_image(name) and not name.startswith(".")]
+    return sorted(found)
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """The matches in `folder`, sorted, less hidden ones such as macOS's `._` files."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def names_file_in(*folders: Path) -> Path | None:
+    """The first folder's only .names file, or its class list under a name that labelling tools use."""
+    for folder in folders:
+        only = found if len(found := visible(folder, "*.names")) == 1 else []
+        for path in (*only, *(folder / name for name in _NAMES_FILES)):
+            if path.is_file():
+                return path
+    return None

@@ -1,0 +1,162 @@
+"""PASCAL VOC folders: Annotations, JPEGImages and ImageSets/Main."""
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from yolo_engine.darknet import read_names
+from yolo_engine.data.dataset import Dataset, Splits
+from yolo_engine.data.labels import LabelCollector, Labels, Problem
+from yolo_engine.data.paths import images_under, is_image, names_file_in, numbered_lines, visible
+from yolo_engine.errors import InputError
+from yolo_engine.media.images import image_size
+from yolo_engine.progress import track
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_PER_CLASS_LIST = re.compile(r".+_(train|val|trainval|test)")
+
+
+class _Object(NamedTuple):
+    image: int
+    place: int
+    name: str
+    box: tuple[float, float, float, float]
+    difficult: bool
+
+
+def find_root(folder: Path) -> Path | None:
+    """The folder that holds the XML: `folder`, or the one year in a VOCdevkit. None if this is no VOC folder."""
+    if _annotation_folder(folder):
+        return folder
+    years = [year for year in (*visible(folder, "VOC*"), *visible(folder, "VOCdevkit/*")) if _annotation_folder(year)]
+    if len(years) > 1:
+        raise InputError(f"{folder} holds several VOC sets; name one of {', '.join(map(str, years))}")
+    return years[0] if years else None
+
+
+def _annotation_folder(root: Path) -> Path | None:
+    """`Annotations`, or the folder itself, where labelImg leaves XML beside the images."""
+    places = (root / "Annotations", root / "annotations", root)
+    return next((place for place in places if any(place.glob("*.[xX][mM][lL]"))), None)
+
+
+def splits(root: Path) -> Splits:
+    """One for each list in ImageSets/Main, less the devkit's lists for single classes."""
+    lists = visible(root / "ImageSets" / "Main", "*.txt")
+    whole = [file for file in lists if not _PER_CLASS_LIST.fullmatch(file.stem)] or lists
+    return {file.stem: partial(_open, root, file) for file in whole} or {None: partial(_open, root, None)}
+
+
+def _open(root: Path, listing: Path | None) -> Dataset:
+    annotations = {file.stem: file for file in visible(_annotation_folder(root) or root, "*.[xX][mM][lL]")}
+    folder = next((place for place in (root / "JPEGImages", root / "images") if place.is_dir()), root).absolute()
+    images = {Path(image).stem: image for image in images_under(folder)}
+    if listing:
+        stems = [Path(line).stem if is_image(line) else line for _, line in numbered_lines(listing)]
+    else:
+        stems = sorted(annotations.keys() | images.keys())
+    if not stems:
+        raise InputError(f"{listing}: lists no images")
+    paths = [images.get(stem) or str(folder / f"{stem}.jpg") for stem in stems]
+    others = [annotations[stem] for stem in annotations.keys() - set(stems)]
+    names_file = names_file_in(root)
+    reader = partial(_read, paths, [annotations.get(stem) for stem in stems], others, names_file)
+    return Dataset(root, "voc", paths, reader, [file for file in (listing, names_file) if file] + others)
+
+
+def _read(
+    images: Sequence[str], files: Sequence[Path | None], others: Sequence[Path], names_file: Path | None
+) -> Labels:
+    """With no names file the classes are those of all the annotations, sorted, so that every split agrees."""
+    collector, objects = LabelCollector(len(images)), []
+    for index, file in enumerate(track(files, "Reading labels")):
+        if file is None:
+            collector.missing.append(images[index])
+            continue
+        collector.files.append(str(file))
+        try:
+            objects += _read_file(file, images[index], index, collector)
+        except InputError as error:
+            collector.problems.append(Problem.from_error(error, str(file)))
+
+    names = read_names(names_file) if names_file else sorted({found.name for found in objects} | _names_in(others))
+    class_ids, locate = {name: number for number, name in enumerate(names)}, partial(_locate, files)
+    for image, place, name, box, difficult in objects:
+        if name in class_ids:
+            collector.add(image, place, class_ids[name], box, difficult)
+        else:
+            collector.problems.append(Problem(locate(image, place), f"class {name!r} is not in {names_file}; add it"))
+    return collector.finish(names, locate)
+
+
+def _read_file(file: Path, image: str, index: int, collector: LabelCollector) -> list[_Object]:
+    root = _parse(file)
+    collector.image_sizes[index] = _size(root, image)
+    elements, objects = root.findall("object"), []
+    collector.empty += not elements
+    for place, element in enumerate(elements):
+        try:
+            objects.append(_Object(index, place, *_read_object(element)))
+        except InputError as error:
+            collector.problems.append(Problem(_line_of(file, place), str(error)))
+    return objects
+
+
+def _read_object(element: ElementTree.Element) -> tuple[str, tuple[float, float, float, float], bool]:
+    name, box = element.findtext("name", "").strip(), element.find("bndbox")
+    if not name or box is None:
+        raise InputError("the object needs a <name> and a <bndbox>")
+    written = [box.findtext(corner, "") for corner in _CORNERS]
+    try:
+        left, top, right, bottom = map(float, written)
+    except ValueError:
+        raise InputError(f"{', '.join(_CORNERS)} must be numbers, with points for decimals; found {written}") from None
+    difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
+    return name, (left - 1, top - 1, right, bottom), difficult  # VOC's corners are 1-based and inclusive
+
+
+def _size(root: ElementTree.Element, image: str) -> tuple[float, float]:
+    """The stated size or, as some labelling tools leave it at 0, the image's own."""
+    with suppress(ValueError):
+        width, height = (float(root.findtext(f"size/{side}", "")) for side in ("width", "height"))
+        if 0 < width < math.inf and 0 < height < math.inf:
+            return width, height
+    if not Path(image).is_file():
+        raise InputError(f"<size> gives no width and height, and there is no {image} to measure")
+    return image_size(image)
+
+
+def _parse(file: Path) -> ElementTree.Element:
+    try:
+        root = ElementTree.fromstring(file.read_bytes().lstrip() or b"<annotation/>")
+    except ElementTree.ParseError as error:
+        raise InputError(f"{file}:{error.position[0]}: not valid XML: {error}") from None
+    except (OSError, ValueError, LookupError) as error:  # the last two come of an encoding that expat lacks
+        raise InputError(f"{file}: cannot be read: {error}") from None
+    if root.tag != "annotation":
+        raise InputError(f"{file}: expected a VOC <annotation>, found <{root.tag}>")
+    return root
+
+
+def _names_in(files: Sequence[Path]) -> set[str]:
+    names: set[str] = set()
+    for file in track(files, "Reading class names"):
+        with suppress(InputError):  # the split that holds the file reports it
+            names.update(element.findtext("name", "").strip() for element in _parse(file).findall("object"))
+    return names - {""}
+
+
+def _locate(files: Sequence[Path | None], image: int, place: int) -> str:
+    return _line_of(Path(str(files[image])), place)
+
+
+def _line_of(file: Path, place: int) -> str:
+    """The file and line of the object at `place`. ElementTree keeps no positions, so look in the text."""
+    text = file.read_bytes()
+    starts = [found.start() for found in re.finditer(rb"<!--.*?-->|(<object[\s>/])", text, re.DOTALL) if found[1]]
+    return f"{file}:{len(text[: starts[place] + 1].splitlines())}" if place < len(starts) else str(file)
