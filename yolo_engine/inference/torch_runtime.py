@@ -1,0 +1,63 @@
+"""The network in eager torch, between our kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from yolo_engine import ops
+from yolo_engine.darknet import Architecture
+from yolo_engine.errors import InputError
+from yolo_engine.files import PathLike
+from yolo_engine.inference.runtime import Selection
+from yolo_engine.nn import Network
+from yolo_engine.ops.types import BoxBatch
+
+
+def choose_device(name: "str | torch.device | None") -> torch.device:
+    """The named device, once it is known to exist. By default a CUDA GPU if there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if torch.backends.mps.is_available():
+        present.append("mps:0")
+    if str(name) not in present and f"{name}:0" not in present:
+        raise InputError(f"there is no device '{name}' here; choose from {', '.join(present)}")
+    return torch.device(name)
+
+
+class TorchRuntime:
+    """A `Runtime` that holds its own copy of a network: channels-last, with batch norm folded."""
+
+    def __init__(self, network: Network, letterbox: bool, device: torch.device | None = None) -> None:
+        self.architecture = network.architecture
+        self.letterbox = letterbox
+        self.device = device or next(network.parameters()).device
+        self.network = network.fused().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.batch_size = 4 if self.device.type == "cpu" else 16
+
+    @classmethod
+    def load(
+        cls, architecture: Architecture, weights: PathLike, letterbox: bool, device: "str | torch.device | None"
+    ) -> "TorchRuntime":
+        """Build the network and read its weights."""
+        place = choose_device(device)
+        network = Network(architecture)
+        network.load_weights(weights)
+        return cls(network, letterbox, place)
+
+    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        size = (self.architecture.input.width, self.architecture.input.height)
+        batch = ops.preprocess(images, size, letterbox=self.letterbox, channels_last=True)
+        # A caller's autocast, as in a training loop, must not lower the precision of the answers.
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            outputs = self.network(torch.from_numpy(batch).to(self.device))
+        return ops.postprocess(
+            [output.cpu().numpy() for output in outputs],
+            self.architecture.heads,
+            size,
+            [(image.shape[1], image.shape[0]) for image in images],
+            letterbox=self.letterbox,
+            diou_beta=self.architecture.diou_beta,
+            **vars(selection),
+        )

@@ -1,0 +1,1 @@
+"""Finding, reading, drawing on and saving pictures."""

@@ -1,0 +1,152 @@
+"""Files, PIL images and arrays as upright 8-bit pixels."""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from yolo_engine.errors import InputError
+from yolo_engine.files import PathLike
+
+ImageSource = PathLike | Image.Image | np.ndarray
+
+SAMPLE = Path(__file__).with_name("astronaut.jpg")
+"""Eileen Collins, photographed by NASA. Public domain; taken from scikit-image's sample data."""
+
+MAX_PIXELS = 175_000_000
+"""The largest image that is decoded. Pillow itself refuses at 179 million."""
+
+# Only these decoders see users' files: some others, such as EPS, start outside programs.
+_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+    "JPEG2000": (".jp2",),
+    "TGA": (".tga",),
+}
+IMAGE_SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
+"""In lower case, with the dot."""
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
+    """Pixels as uint8 [h, w, channels]: grey for 1 channel, RGB for 3, RGBA for 4.
+
+    Files and PIL images are turned upright by their EXIF orientation. Alpha is dropped, as in Darknet, and 16-bit
+    values keep their high byte. An array is uint8 or uint16, [h, w] or [h, w, C]; one that already fits is returned
+    as it is. So copy the result before writing to it. Anything unreadable raises `InputError`.
+    """
+    if isinstance(source, np.ndarray):
+        return _from_array(source, channels)
+    if isinstance(source, Image.Image):
+        with _explained(getattr(source, "filename", None) or "image"):
+            return _from_pil(source, channels)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"an image is a path, a PIL image or a NumPy array, not {type(source).__name__}")
+    with _opened(source) as image:
+        return _from_pil(image, channels)
+
+
+def image_size(path: PathLike) -> tuple[int, int]:
+    """The width and height that `read_image` would give, from the file's header alone."""
+    with _opened(path) as image:
+        _check_size(*image.size)
+        return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Image.Image]:
+    # Given a name instead of a file, Pillow maps uncompressed TIFFs into memory and scrambles the rotated ones.
+    with _explained(path), Path(path).open("rb") as file, Image.open(file, formats=tuple(_FORMATS)) as image:
+        yield image
+
+
+@contextmanager
+def _explained(name: object) -> Iterator[None]:
+    """Turn the many errors of Pillow's decoders into one that names the file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{name}: not an image in a known format ({', '.join(_FORMATS)})") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name}: over the limit of {MAX_PIXELS:,} pixels; shrink it or cut it up") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, OverflowError, struct.error) as error:
+        raise InputError(f"{name}: {getattr(error, 'strerror', None) or f'damaged image: {error}'}") from None
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels; shrink it or cut it up")
+    if width * height == 0:
+        raise InputError(f"an image of {width} x {height} has no pixels")
+
+
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is still to be applied. A tag that cannot be read counts as upright, as in viewers."""
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    try:
+        # PNG's override would decode the whole picture, to look for a tag behind the pixels.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+
+
+def _from_pil(image: Image.Image, channels: int) -> np.ndarray:
+    _check_size(*image.size)
+    if channels not in _MODES:
+        raise InputError(f"cannot be converted to {channels} channels; pass a uint8 array [height, width, {channels}]")
+    turn = _TURNS.get(_orientation(image))
+    if image.mode[0] in "IF":
+        image = Image.fromarray(_high_bytes(np.asarray(image)))
+    elif image.mode == "P" and image.has_transparency_data:  # Pillow warns about the direct conversion
+        image = image.convert("RGBA")
+    if image.mode != _MODES[channels]:
+        image = image.convert(_MODES[channels])
+    if turn is not None:
+        image = image.transpose(turn)
+    return np.asarray(image).reshape(image.height, image.width, channels)
+
+
+def _high_bytes(pixels: np.ndarray) -> np.ndarray:
+    """16 bits as 8, by the rule that Pillow applies to colour files. It widens some grey ones to int32."""
+    if pixels.dtype.kind == "f" or pixels.min() < 0 or pixels.max() > 0xFFFF:
+        raise InputError("its values are neither 8-bit nor 16-bit, so their range is unknown; scale them to 0..255")
+    return (pixels >> 8).astype(np.uint8)
+
+
+def _from_array(array: np.ndarray, channels: int) -> np.ndarray:
+    pixels = array[..., None] if array.ndim == 2 else array
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 2, 3, 4, channels):
+        raise InputError(f"an image array is [height, width] or [height, width, channels], not {list(array.shape)}")
+    if pixels.dtype.kind != "u" or pixels.itemsize > 2:
+        raise InputError(f"an image array is uint8 or uint16, not {array.dtype}; scale it to 0..255 and convert it")
+    _check_size(pixels.shape[1], pixels.shape[0])
+    if pixels.itemsize == 2:
+        pixels = _high_bytes(pixels)
+    if pixels.shape[2] == channels:
+        return pixels
+    with _explained("array"):
+        return _from_pil(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), channels)
