@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from yolo_engine.media.drawing import draw_boxes
+
+BLACK = np.zeros((200, 300, 3), np.uint8)
+
+
+def drawn(*args, image=BLACK):
+    return np.asarray(draw_boxes(image, *args))
+
+
+def test_no_boxes_give_the_picture_back():
+    np.testing.assert_array_equal(drawn([], [], []), BLACK)
+
+
+def test_a_box_is_an_outline_at_its_corners_and_the_input_is_untouched():
+    rows, columns = drawn([[20, 50, 120, 150]], [""], [0]).any(2).nonzero()
+    assert (columns.min(), rows.min(), columns.max(), rows.max(), len(rows)) == (20, 50, 120, 150, 400)
+    assert not BLACK.any()
+
+
+def test_each_class_has_its_own_colour():
+    assert len({tuple(drawn([[0, 0, 9, 9]], [""], [class_id])[0, 0]) for class_id in range(80)}) == 80
+
+
+def test_labels_grow_with_the_picture():
+    def tag_height(side):
+        picture = drawn([[0, side / 2, side, side]], ["dog"], [0], image=np.zeros((side, side), np.uint8))
+        return picture[: side // 2].any((1, 2)).sum()
+
+    assert tag_height(64) >= 11
+    assert tag_height(2000) == pytest.approx(4 * tag_height(500), rel=0.1)
+
+
+@pytest.mark.parametrize("box", [[295, 0, 300, 5], [-50, -50, 10, 10], [1e30, 9, 280, 2]])
+def test_a_label_stays_whole_at_the_edge(box):
+    in_the_open = drawn([[100, 100, 100, 100]], ["a long label"], [0])
+    assert drawn([box], ["a long label"], [0]).any((0, 2)).sum() == in_the_open.any((0, 2)).sum()
+
+
+def test_other_scripts_get_their_own_letters():
+    assert (drawn([[9, 50, 99, 99]], ["кит"], [0]) != drawn([[9, 50, 99, 99]], ["кот"], [0])).any()
