@@ -33,7 +33,8 @@ def splits(path: Path) -> Splits:
 def _open(path: Path) -> Dataset:
     document = parse_json(read_text(path), path)
     try:
-        images, annotations = document["images"], list(document.get("annotations", []))
+        images = sorted(document["images"], key=lambda image: image["id"])  # the COCO API breaks ties in this order
+        annotations = list(document.get("annotations", []))
         categories = sorted((int(category["id"]), str(category["name"])) for category in document["categories"])
         image_ids = [image["id"] for image in images]
         files = [image.get("file_name", f"{image['id']}.jpg").replace("\\", "/") for image in images]

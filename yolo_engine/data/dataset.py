@@ -11,6 +11,7 @@ import numpy as np
 
 from yolo_engine.data.labels import Labels, Problem
 from yolo_engine.errors import InputError, notice
+from yolo_engine.media.images import image_size
 from yolo_engine.progress import track
 
 _PROBLEMS_SHOWN = 10
@@ -90,9 +91,7 @@ class Dataset:
         """
         labels = self.labels
         if classes is not None:
-            message = f"class {{}} is past the model's last, {classes - 1}; correct it, or refit the cfg with `new`"
-            rows = np.flatnonzero(labels.class_ids >= classes)[:_PROBLEMS_SHOWN]
-            _refuse([Problem(labels.where(row), message.format(labels.class_ids[row])) for row in rows])
+            self.refuse_classes_from(classes)
         if images:
             _refuse([Problem(path, "no such image") for path in self.paths if not os.path.isfile(path)])  # noqa: PTH113
         if labels.problems:
@@ -105,11 +104,16 @@ class Dataset:
                 f"such as {labels.missing[0]} ({labels.empty} more have an empty one)"
             )
 
+    def refuse_classes_from(self, count: int) -> None:
+        """Raise if any label's class is one that a model with `count` classes lacks."""
+        labels = self.labels
+        message = f"class {{}} is past the model's last, {count - 1}; correct it, or refit the cfg with `new`"
+        rows = np.flatnonzero(labels.class_ids >= count)[:_PROBLEMS_SHOWN]
+        _refuse([Problem(labels.where(row), message.format(labels.class_ids[row])) for row in rows])
+
     @cached_property
     def image_sizes(self) -> np.ndarray:
         """[I, 2] widths and heights: as the labels state them, or else from each image's header, upright."""
-        from yolo_engine.media.images import image_size
-
         sizes = self.unchecked_labels.image_sizes.copy()
         for index in track(np.flatnonzero(sizes[:, 0] == 0), "Reading image sizes"):
             sizes[index] = image_size(self.paths[index])

@@ -1,0 +1,50 @@
+"""Writing detections for other scorers: COCO results and VOC's comp4 files."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from yolo_engine.data import Dataset
+from yolo_engine.errors import InputError
+from yolo_engine.evaluation import identities
+from yolo_engine.evaluation.coco import to_bbox
+from yolo_engine.evaluation.predictions import Predictions
+from yolo_engine.files import PathLike, atomic_path
+
+_PIXEL_DECIMALS = 4
+
+
+def write_coco(path: PathLike, predictions: Predictions, dataset: Dataset) -> None:
+    """Write the results array that pycocotools' `loadRes` takes."""
+    images, categories = identities.image_ids(dataset), identities.category_ids(dataset, predictions.names)
+    bboxes = to_bbox(predictions.boxes).round(_PIXEL_DECIMALS)
+    columns = (predictions.image_ids, predictions.class_ids, bboxes, predictions.scores)
+    results = [
+        {"image_id": images[image], "category_id": categories[class_id], "bbox": bbox, "score": score}
+        for image, class_id, bbox, score in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    with atomic_path(path) as draft:
+        draft.write_text(json.dumps(results, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def comp4_paths(folder: PathLike, names: Sequence[str]) -> list[Path]:
+    """Each class's file. Characters that a file name cannot hold are percent-encoded."""
+    if len(set(names)) < len(names):
+        raise InputError("two classes share a name, so their comp4 files would too; rename one")
+    safe = (re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda found: quote(found[0], safe=""), name) for name in names)
+    return [Path(folder, f"comp4_det_test_{name}.txt") for name in safe]
+
+
+def write_comp4(folder: PathLike, predictions: Predictions, dataset: Dataset) -> None:
+    """Write a file for each class, even an empty one, with the VOC kit's 1-based and inclusive corners."""
+    stems = identities.image_stems(dataset)
+    for class_id, path in enumerate(comp4_paths(folder, predictions.names)):
+        own = predictions.where(predictions.class_ids == class_id)
+        rows = np.column_stack([own.scores, (own.boxes + np.array([1, 1, 0, 0])).round(_PIXEL_DECIMALS)]).tolist()
+        lines = (f"{stems[image]} {' '.join(map(str, row))}\n" for image, row in zip(own.image_ids, rows, strict=True))
+        with atomic_path(path) as draft, draft.open("w", encoding="utf-8") as file:
+            file.writelines(lines)
