@@ -1,7 +1,14 @@
 """The values that the kernels and their references take and give."""
 
+import struct
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
+
+from yolo_engine.errors import InputError
+
+MAX_SLOTS = 32
+"""The most boxes that one head may predict in a cell."""
 
 Array = Any
 """A NumPy array or a torch tensor. Results come back in the kind, and on the device, that went in."""
@@ -36,6 +43,27 @@ class Head:
     def slots(self) -> int:
         """Boxes in one cell."""
         return self.num if self.kind == "detection" else len(self.anchors)
+
+    @cached_property
+    def channels(self) -> int:
+        """Channels of the raw input. For [detection], all of its values."""
+        if self.kind == "detection":
+            return self.side**2 * (self.classes + 5 * self.num)
+        return self.slots * (self.classes + (9 if self.kind == "gaussian" else 5))
+
+    @cached_property
+    def packed(self) -> bytes:
+        """The bytes of `struct Head` in csrc/common/decode.h."""
+        if not 1 <= self.slots <= MAX_SLOTS:
+            raise InputError(f"a head predicts 1 to {MAX_SLOTS} boxes in a cell, not {self.slots}")
+        kind = ("detection", "region", "yolo", "gaussian").index(self.kind)
+        modern, new_coords = kind >= 2, self.kind == "yolo" and self.new_coords
+        scoring = (0 if new_coords else 1) if modern else (2 if self.softmax else 0)
+        to_centre = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}[self.point] if kind == 3 else 0.0
+        anchors = [length for anchor in self.anchors for length in anchor]
+        counts = (kind, scoring, self.classes, self.slots, self.side, new_coords, self.sqrt)
+        lengths = (self.scale_x_y if modern else 1.0, to_centre, *anchors, *[0.0] * (2 * MAX_SLOTS - len(anchors)))
+        return struct.pack(f"7i{len(lengths)}f", *counts, *lengths)
 
 
 class BoxBatch(NamedTuple):

@@ -1,0 +1,234 @@
+// yolo_engine.ops._cpu. The Python front ends explain users' mistakes; the checks here keep memory safe.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include <optional>
+#include <string_view>
+
+#include "kernels.h"
+
+namespace py = pybind11;
+
+namespace yolo {
+
+#define YOLO_DECLARE(isa) namespace isa { extern const Kernels table; }
+#if defined(__x86_64__)
+YOLO_DECLARE(baseline) YOLO_DECLARE(avx2) YOLO_DECLARE(avx512)
+#elif defined(__aarch64__)
+YOLO_DECLARE(neon)
+#else
+YOLO_DECLARE(baseline)
+#endif
+
+namespace {
+
+// What this processor can run, best first.
+std::vector<const Kernels*> supported() {
+#if defined(__x86_64__)
+  std::vector<const Kernels*> tables;
+  __builtin_cpu_init();
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    tables.push_back(&avx512::table);
+  }
+  if (has_avx2) tables.push_back(&avx2::table);
+  tables.push_back(&baseline::table);
+  return tables;
+#elif defined(__aarch64__)
+  return {&neon::table};
+#else
+  return {&baseline::table};
+#endif
+}
+
+const Kernels* kernels = supported().front();
+
+void require(bool condition, const char* message) {
+  if (!condition) throw py::value_error(message);
+}
+
+template <class T>
+bool holds(const py::array& array) {
+  return py::isinstance<py::array_t<T>>(array) && array.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+}
+
+template <class T>
+const T* contiguous(const py::array& array, int dimensions) {
+  require(holds<T>(array) && array.ndim() == dimensions && array.flags() & py::array::c_style,
+          "an array has the wrong type, rank or layout");
+  return static_cast<const T*>(array.data());
+}
+
+template <class T>
+const Box<T>* boxes_of(const py::array& array, int dimensions) {
+  const T* data = contiguous<T>(array, dimensions);
+  require(array.shape(dimensions - 1) == 4, "a box has four corners");
+  return reinterpret_cast<const Box<T>*>(data);
+}
+
+int64_t float_stride(const py::array& array, int axis) { return array.strides(axis) / int64_t{sizeof(float)}; }
+
+Size checked_size(int64_t width, int64_t height) {
+  require(0 < width && width <= 1 << 24 && 0 < height && height <= 1 << 24, "a side must be 1 to 16,777,216 pixels");
+  return {static_cast<int32_t>(width), static_cast<int32_t>(height)};
+}
+
+// Runs kernel(threads) without the GIL. Threads, and the Python call that counts them, are only for large jobs.
+template <class Kernel>
+auto run(bool large, const py::handle& count_threads, Kernel kernel) {
+  const int threads = large ? clamp(count_threads().cast<int>(), 1, 1024) : 1;
+  const py::gil_scoped_release released;
+  return kernel(threads);
+}
+
+template <class T>
+py::array box_iou_as(void (*kernel)(const IouJob<T>&, int), const py::array& a, const py::array& b, py::handle threads) {
+  IouJob<T> job{boxes_of<T>(a, 3), boxes_of<T>(b, 3), nullptr, a.shape(0), a.shape(1), b.shape(1)};
+  require(a.shape(0) == b.shape(0), "the batches differ in size");
+  py::array_t<T> out({job.batches, job.rows, job.columns});
+  job.out = out.mutable_data();
+  run(out.size() >= 200'000, threads, [&](int count) { kernel(job, count); });
+  return std::move(out);
+}
+
+py::array box_iou(const py::array& a, const py::array& b, py::handle threads) {
+  return holds<float>(a) ? box_iou_as(kernels->box_iou32, a, b, threads) : box_iou_as(kernels->box_iou64, a, b, threads);
+}
+
+template <class T>
+py::array nms_as(std::vector<uint32_t> (*kernel)(const NmsJob<T>&, int), const py::array& boxes, const py::array& scores,
+                 const std::optional<py::array>& class_ids, double threshold, double beta, uint32_t limit,
+                 py::handle threads) {
+  const NmsJob<T> job{boxes_of<T>(boxes, 2), contiguous<T>(scores, 1),
+                      class_ids ? contiguous<int64_t>(*class_ids, 1) : nullptr, static_cast<uint32_t>(scores.size()),
+                      {threshold_as<T>(threshold), static_cast<T>(beta)}, limit};
+  require(boxes.shape(0) == scores.size() && (!class_ids || class_ids->size() == scores.size()), "the lengths differ");
+  require(scores.size() <= INT32_MAX, "the limit is 2,147,483,647 boxes");
+  const auto kept = run(class_ids && job.count >= 5'000, threads, [&](int count) { return kernel(job, count); });
+  py::array_t<int64_t> out(kept.size());
+  std::copy(kept.begin(), kept.end(), out.mutable_data());
+  return std::move(out);
+}
+
+py::array nms(const py::array& boxes, const py::array& scores, const std::optional<py::array>& class_ids,
+              double threshold, double beta, uint32_t limit, py::handle threads) {
+  return holds<float>(boxes) ? nms_as(kernels->nms32, boxes, scores, class_ids, threshold, beta, limit, threads)
+                             : nms_as(kernels->nms64, boxes, scores, class_ids, threshold, beta, limit, threads);
+}
+
+HeadInput<float> input_of(const Head& head, const py::array& raw, int64_t images) {
+  require(holds<float>(raw) && raw.ndim() == 4 && raw.shape(0) == images, "a head's input is float32 [B, C, H, W]");
+  require(head.accepts(raw.shape(1), raw.shape(2), raw.shape(3)), "a head's input has the wrong shape");
+  return head_input(head, static_cast<const float*>(raw.data()), raw.shape(2), raw.shape(3),
+                    {float_stride(raw, 0), float_stride(raw, 1), float_stride(raw, 2), float_stride(raw, 3)});
+}
+
+py::tuple padded(const std::vector<std::vector<Detection>>& found) {
+  size_t most = 0;
+  for (const auto& image : found) most = greater(most, image.size());
+  py::array_t<float> boxes({found.size(), most, size_t{4}}), scores({found.size(), most});
+  py::array_t<int64_t> class_ids({found.size(), most}), counts(found.size());
+  auto* box = reinterpret_cast<Box<float>*>(boxes.mutable_data());
+  float* score = scores.mutable_data();
+  int64_t *class_id = class_ids.mutable_data(), *count = counts.mutable_data();
+  for (const auto& image : found) {
+    *count++ = static_cast<int64_t>(image.size());
+    for (size_t i = 0; i < most; ++i) {
+      const Detection one = i < image.size() ? image[i] : Detection{};
+      *box++ = one.box, *score++ = one.score, *class_id++ = one.class_id;
+    }
+  }
+  return py::make_tuple(boxes, scores, class_ids, counts);
+}
+
+py::tuple postprocess(const std::vector<py::array>& outputs, const std::vector<std::string_view>& heads,
+                      std::pair<int64_t, int64_t> size, const std::vector<std::pair<int64_t, int64_t>>& image_sizes,
+                      bool letterbox, float conf, float iou, float beta, bool agnostic, uint32_t limit, bool best_class,
+                      bool best_in_cell, bool clip, py::handle threads) {
+  require(outputs.size() == heads.size(), "each head needs one input");
+  PostprocessJob job{{}, {}, {}, {conf, best_class, best_in_cell}, {iou, beta}, agnostic, clip, limit};
+  const Size input = checked_size(size.first, size.second);
+  for (const auto& [width, height] : image_sizes) job.frames.emplace_back(checked_size(width, height), input, letterbox);
+  job.heads.resize(heads.size());
+  double candidates = 0;
+  for (size_t i = 0; i < heads.size(); ++i) {
+    require(heads[i].size() == sizeof(Head), "not a packed head");
+    Head& head = *static_cast<Head*>(memcpy(&job.heads[i], heads[i].data(), sizeof(Head)));
+    job.inputs.push_back(input_of(head, outputs[i], static_cast<int64_t>(image_sizes.size())));
+    candidates += 1.0 * job.inputs[i].rows * job.inputs[i].columns * head.slots * head.classes;
+  }
+  require(candidates <= INT32_MAX, "the limit is 2,147,483,647 candidates in an image");
+  return padded(run(image_sizes.size() >= 4, threads, [&](int count) { return kernels->postprocess(job, count); }));
+}
+
+Image image_of(const py::array& array, int64_t channels) {
+  const uint8_t* data = contiguous<uint8_t>(array, 3);
+  require(array.shape(2) == channels && 0 < channels && channels <= 1024, "an image has the wrong number of channels");
+  return {data, checked_size(array.shape(1), array.shape(0)), static_cast<int32_t>(channels)};
+}
+
+// The last three axes of `out`.
+Canvas canvas_of(py::array& out, int dimensions) {
+  require(holds<float>(out) && out.ndim() == dimensions, "the output has the wrong type or rank");
+  const int c = dimensions - 3;
+  return {static_cast<float*>(out.mutable_data()), checked_size(out.shape(c + 2), out.shape(c + 1)),
+          float_stride(out, c), float_stride(out, c + 1), float_stride(out, c + 2)};
+}
+
+void preprocess(const std::vector<py::array>& arrays, py::array out, bool letterbox, py::handle threads) {
+  const Canvas first = canvas_of(out, 4);
+  require(static_cast<size_t>(out.shape(0)) == arrays.size(), "the output needs one entry for each image");
+  std::vector<Image> images;
+  std::vector<Canvas> canvases(arrays.size(), first);
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    images.push_back(image_of(arrays[i], out.shape(1)));
+    canvases[i].data += static_cast<int64_t>(i) * float_stride(out, 0);
+  }
+  run(out.size() >= 1'000'000, threads, [&](int count) { kernels->preprocess(images, canvases, letterbox, count); });
+}
+
+void augment(const py::array& array, std::array<float, 4> window, py::array out, bool flip, float hue, float saturation,
+             float exposure, const std::optional<std::vector<float>>& fill) {
+  const Canvas canvas = canvas_of(out, 3);
+  const Image image = image_of(array, out.shape(0));
+  require(!fill || fill->size() == static_cast<size_t>(image.channels), "fill needs one value for each channel");
+  const Augmentation change{bit_cast<Box<float>>(window), flip, hue, saturation, exposure, fill ? fill->data() : nullptr};
+  run(false, {}, [&](int) { kernels->augment(image, change, canvas); });
+}
+
+std::vector<std::string_view> instruction_sets() {
+  std::vector<std::string_view> names;
+  for (const Kernels* table : supported()) names.push_back(table->name);
+  return names;
+}
+
+void select(std::string_view name) {
+  for (const Kernels* table : supported()) {
+    if (name == table->name) return void(kernels = table);
+  }
+  throw py::value_error("this processor has no such instruction set");
+}
+
+}  // namespace
+}  // namespace yolo
+
+PYBIND11_MODULE(_cpu, module) {
+  module.def("box_iou", yolo::box_iou);
+  module.def("nms", yolo::nms);
+  module.def("postprocess", yolo::postprocess);
+  module.def("preprocess", yolo::preprocess);
+  module.def("augment", yolo::augment);
+  module.def("instruction_sets", yolo::instruction_sets);
+  module.def("select", yolo::select);
+#ifdef _OPENMP
+  module.def("default_threads", [] { return omp_get_max_threads(); });
+#else
+  module.def("default_threads", [] { return 1; });
+#endif
+}

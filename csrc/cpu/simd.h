@@ -1,0 +1,117 @@
+// Vectors as wide as the instruction set being compiled.
+#pragma once
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#include <memory>
+
+#include "../common/box.h"
+
+// The sanitizer run overrides the width, to try AVX-512's on any processor.
+#ifndef YOLO_VECTOR_BYTES
+#if defined(__AVX512F__)
+#define YOLO_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define YOLO_VECTOR_BYTES 32
+#else
+#define YOLO_VECTOR_BYTES 16
+#endif
+#endif
+
+namespace yolo::YOLO_ISA {
+
+template <class T>
+constexpr int kLanes = YOLO_VECTOR_BYTES / sizeof(T);
+
+template <class T, int Lanes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(sizeof(T) * Lanes)));
+};
+
+template <class T, int Lanes = kLanes<T>>
+using Vector = typename VectorOf<T, Lanes>::type;
+
+template <class T>
+YOLO_SHARED Vector<T> splat(T value) {
+  return value - Vector<T>{};  // unlike adding zero, this changes no value and so costs nothing
+}
+
+template <class T>
+YOLO_SHARED Box<Vector<T>> splat_box(const Box<T>& box) {
+  return {splat(box.x1), splat(box.y1), splat(box.x2), splat(box.y2)};
+}
+
+template <class T, int Lanes = kLanes<T>>
+YOLO_SHARED Vector<T, Lanes> load(const T* from) {
+  Vector<T, Lanes> result;
+  memcpy(&result, from, sizeof result);
+  return result;
+}
+
+template <class T, class V>
+YOLO_SHARED void store(T* to, V vector) {
+  memcpy(to, &vector, sizeof vector);
+}
+
+// Bit i is set where a[i] > b[i]. Vector extensions have no way to say this in one instruction.
+template <class V>
+YOLO_SHARED uint32_t bits_above(V a, V b) {
+  [[maybe_unused]] constexpr bool single = sizeof(a[0]) == 4;
+#if defined(__AVX512F__) && YOLO_VECTOR_BYTES == 64
+  if constexpr (single) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+  else return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ);
+#elif defined(__AVX2__) && YOLO_VECTOR_BYTES == 32
+  if constexpr (single) return _mm256_movemask_ps(bit_cast<V>(a > b));
+  else return _mm256_movemask_pd(bit_cast<V>(a > b));
+#elif defined(__SSE2__) && YOLO_VECTOR_BYTES == 16
+  if constexpr (single) return _mm_movemask_ps(bit_cast<V>(a > b));
+  else return _mm_movemask_pd(bit_cast<V>(a > b));
+#else
+  const auto above = a > b;
+  uint32_t bits = 0;
+  for (unsigned lane = 0; lane < sizeof a / sizeof a[0]; ++lane) bits |= above[lane] & (1 << lane);
+  return bits;
+#endif
+}
+
+// Calls visit(i) for each set bit i, lowest first.
+template <class Visit>
+YOLO_SHARED void for_each_bit(uint32_t bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
+}
+
+template <class Count>
+constexpr Count ceil_div(Count count, int size) {
+  return (count + size - 1) / size;
+}
+
+// A vector's worth of boxes, corner by corner.
+template <class T>
+struct BoxBlock {
+  T x1[kLanes<T>], y1[kLanes<T>], x2[kLanes<T>], y2[kLanes<T>];
+
+  YOLO_SHARED void set(unsigned lane, const Box<T>& box) {
+    x1[lane] = box.x1, y1[lane] = box.y1, x2[lane] = box.x2, y2[lane] = box.y2;
+  }
+  YOLO_SHARED Box<T> get(unsigned lane) const { return {x1[lane], y1[lane], x2[lane], y2[lane]}; }
+  YOLO_SHARED Box<Vector<T>> all() const { return {load(x1), load(y1), load(x2), load(y2)}; }
+};
+
+// An array of plain values that starts on a cache line and, unlike std::vector's, is not cleared.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(size_t count) : bytes_(new char[count * sizeof(T) + 63]) {
+    data_ = reinterpret_cast<T*>(bytes_.get() + (-reinterpret_cast<uintptr_t>(bytes_.get()) & 63));
+  }
+  T* data() const { return data_; }
+  T& operator[](size_t index) const { return data_[index]; }
+
+ private:
+  std::unique_ptr<char[]> bytes_;
+  T* data_;
+};
+
+}  // namespace yolo::YOLO_ISA

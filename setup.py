@@ -1,0 +1,117 @@
+"""Builds the kernels. A module that fails to build never fails the install: `doctor` then says what happened."""
+
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pybind11
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+
+# Contraction or fast maths would let instruction sets disagree in the last bit, and so keep different boxes.
+CXX_FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno", "-Wall"]
+AVX2 = ["-mavx2", "-mbmi", "-mbmi2"]
+# In ascending order: of an inline function that several of them emit, the linker keeps the first copy.
+X86 = {"baseline": [], "avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
+INSTRUCTION_SETS = {"x86_64": X86, "amd64": X86, "aarch64": {"neon": []}, "arm64": {"neon": []}}
+
+
+class BuildFailure(Exception):
+    """Why a module was not built."""
+
+
+def run(command: list[str | Path]) -> None:
+    """Run a compiler, and raise with the end of its output if it fails."""
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise BuildFailure(f"{command[0]}: {error.strerror}") from None
+    output = done.stdout + done.stderr
+    if done.returncode:
+        raise BuildFailure(f"{command[0]} failed with status {done.returncode}\n{output[-2000:]}".strip())
+    print(output, end="")
+
+
+def run_all(commands: list[list[str | Path]]) -> None:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        list(pool.map(run, commands))
+
+
+def from_environment(name: str, default: str = "") -> list[str]:
+    return shlex.split(os.environ.get(name, default))
+
+
+def compiler() -> list[str]:
+    return [*from_environment("CXX", "c++"), *CXX_FLAGS, *from_environment("CXXFLAGS")]
+
+
+def compile_bindings(source: Path, target: Path, *flags: str) -> list[str | Path]:
+    includes = (pybind11.get_include(), sysconfig.get_path("include"), sysconfig.get_path("platinclude"))
+    return [*compiler(), "-O2", *flags, *(f"-isystem{folder}" for folder in includes), "-c", source, "-o", target]
+
+
+def link(objects: list[Path], target: Path, *flags: str | Path) -> None:
+    python_symbols = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+    run([*compiler(), "-shared", *objects, *flags, *python_symbols, *from_environment("LDFLAGS"), "-o", target])
+
+
+def openmp_flags(temp: Path) -> list[str]:
+    """None on macOS, where a second OpenMP library beside torch's aborts the process."""
+    probe = temp / "openmp.cpp"
+    probe.write_text("#include <omp.h>\nint main() { return omp_get_max_threads(); }\n")
+    try:
+        run([*compiler(), "-fopenmp", probe, "-o", temp / "openmp"])
+    except BuildFailure:
+        return []
+    return [] if sys.platform == "darwin" else ["-fopenmp"]
+
+
+def build_cpu(target: Path, temp: Path) -> None:
+    openmp, bindings = openmp_flags(temp), Path("csrc/cpu/bindings.cpp")
+    commands = {temp / "bindings.o": compile_bindings(bindings, temp / "bindings.o", *openmp)}
+    for name, flags in INSTRUCTION_SETS.get(platform.machine().lower(), {"baseline": []}).items():
+        for source in sorted(set(bindings.parent.glob("*.cpp")) - {bindings}):
+            output = temp / f"{source.stem}.{name}.o"
+            commands[output] = [*compiler(), *openmp, *flags, f"-DYOLO_ISA={name}", "-c", source, "-o", output]
+    run_all(list(commands.values()))
+    link(list(commands), target, *openmp)
+
+
+BUILDERS = {"cpu": build_cpu}
+
+
+class BuildKernels(build_ext):
+    """Builds each module of BUILDERS, and records in _build.json why any is missing."""
+
+    def run(self) -> None:
+        failures = {}
+        for kind, build in BUILDERS.items():
+            target = Path(self.get_ext_fullpath(f"yolo_engine.ops._{kind}"))
+            temp = Path(self.build_temp, kind)
+            temp.mkdir(parents=True, exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                build(temp / target.name, temp)
+            except BuildFailure as failure:
+                failures[kind] = str(failure)
+                print(f"warning: the {kind.upper()} kernels were not built: {failure}", file=sys.stderr)
+            target.unlink(missing_ok=True)  # never stale, and never rewritten under a process that has it loaded
+            if kind not in failures:
+                shutil.move(temp / target.name, target)
+        target.with_name("_build.json").write_text(json.dumps(failures))
+
+
+setup(
+    packages=[*find_packages(include=["yolo_engine*"]), "yolo_engine.cfg"],
+    package_dir={"yolo_engine.cfg": "cfg"},
+    package_data={"": ["py.typed", "*.pyi", "*.jpg", "*.cfg", "*.names"]},
+    ext_modules=[Extension(f"yolo_engine.ops._{kind}", [], optional=True) for kind in BUILDERS],
+    cmdclass={"build_ext": BuildKernels},
+)

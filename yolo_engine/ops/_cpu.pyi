@@ -1,0 +1,50 @@
+from collections.abc import Callable, Sequence
+
+from numpy import ndarray
+
+_Size = tuple[int, int]
+_Threads = Callable[[], int]
+
+def instruction_sets() -> list[str]: ...
+def default_threads() -> int: ...
+def select(name: str, /) -> None: ...
+def box_iou(a: ndarray, b: ndarray, threads: _Threads, /) -> ndarray: ...
+def nms(
+    boxes: ndarray,
+    scores: ndarray,
+    class_ids: ndarray | None,
+    threshold: float,
+    beta: float,
+    limit: int,
+    threads: _Threads,
+    /,
+) -> ndarray: ...
+def postprocess(
+    outputs: Sequence[ndarray],
+    heads: Sequence[bytes],
+    size: _Size,
+    image_sizes: Sequence[_Size],
+    letterbox: bool,
+    conf: float,
+    iou: float,
+    beta: float,
+    agnostic: bool,
+    limit: int,
+    best_class: bool,
+    best_in_cell: bool,
+    clip: bool,
+    threads: _Threads,
+    /,
+) -> tuple[ndarray, ndarray, ndarray, ndarray]: ...
+def preprocess(images: Sequence[ndarray], out: ndarray, letterbox: bool, threads: _Threads, /) -> None: ...
+def augment(
+    image: ndarray,
+    window: Sequence[float],
+    out: ndarray,
+    flip: bool,
+    hue: float,
+    saturation: float,
+    exposure: float,
+    fill: Sequence[float] | None,
+    /,
+) -> None: ...

@@ -1,0 +1,77 @@
+"""From a network's raw outputs to boxes."""
+
+from collections.abc import Sequence
+
+from yolo_engine.ops import arrays, backend, checks, reference
+from yolo_engine.ops.types import Array, BoxBatch, Head, Size
+
+
+def postprocess(
+    outputs: Sequence[Array],
+    heads: Sequence[Head],
+    size: Size,
+    image_sizes: Sequence[Size] | None = None,
+    *,
+    letterbox: bool = False,
+    conf: float = 0.25,
+    iou: float = 0.45,
+    diou_beta: float | None = None,
+    agnostic: bool = False,
+    max_detections: int | None = None,
+    best_class: bool = False,
+    best_in_cell: bool = False,
+    clip: bool = True,
+) -> BoxBatch:
+    """Threshold, decode and suppress a whole batch in one call, in float32. Each image's boxes come best first.
+
+    Args:
+        outputs: each head's raw input, as `Network` returns them.
+        heads: how to read them; `Network.architecture.heads`.
+        size: the network's input.
+        image_sizes: each image's size, in whose pixels the boxes are given. By default, `size`.
+        letterbox: whether `preprocess` was asked to letterbox them.
+        conf: each box and class whose score is strictly above this is a candidate, unless something in it is not
+            finite. Equal scores rank by head, slot, row, column and class.
+        iou, diou_beta, max_detections: as in `nms`, for each image. Overlap is measured in fractions of the image,
+            before clipping, as in Darknet.
+        agnostic: let boxes suppress those of other classes too.
+        best_class: read only each box's best class.
+        best_in_cell: read only the box of highest objectness in each cell of each head.
+        clip: clip the final boxes to the image.
+    """
+    checks.fraction("conf", conf)
+    checks.fraction("iou", iou)
+    checks.size(size)
+    beta, limit = checks.suppression(iou, diou_beta, max_detections)
+    inputs = [arrays.as_dtype(arrays.to_numpy(raw), arrays.FLOAT32, "K") for raw in outputs]
+    inputs = checks.head_inputs(inputs, heads, image_sizes)
+    if not backend.native():
+        return reference.postprocess(
+            outputs, heads, size, image_sizes, letterbox=letterbox, conf=conf, iou=iou, diou_beta=diou_beta,
+            agnostic=agnostic, max_detections=max_detections, best_class=best_class, best_in_cell=best_in_cell,
+            clip=clip,
+        )  # fmt: skip
+    sizes = [size] * len(inputs[0]) if image_sizes is None else image_sizes
+    parts = backend.cpu.postprocess(
+        inputs, [head.packed for head in heads], size, sizes, letterbox, conf, iou, beta, agnostic, limit,
+        best_class, best_in_cell, clip, backend.threads,
+    )  # fmt: skip
+    return BoxBatch._make(arrays.all_like(parts, outputs[0]))
+
+
+def decode(
+    outputs: Sequence[Array],
+    heads: Sequence[Head],
+    size: Size,
+    image_sizes: Sequence[Size] | None = None,
+    *,
+    letterbox: bool = False,
+    conf: float = 0.25,
+    best_class: bool = False,
+    best_in_cell: bool = False,
+) -> BoxBatch:
+    """Every candidate, best first, with no suppression and no clipping. The arguments are those of `postprocess`."""
+    return postprocess(
+        outputs, heads, size, image_sizes, letterbox=letterbox, conf=conf, iou=1.0, best_class=best_class,
+        best_in_cell=best_in_cell, clip=False,
+    )  # fmt: skip

@@ -1,0 +1,153 @@
+"""Decoding and post-processing, plainly: every box of every cell is decoded, and then filtered."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_engine.ops.arrays import all_like, to_numpy
+from yolo_engine.ops.reference.boxes import batched_nms
+from yolo_engine.ops.reference.images import fitted
+from yolo_engine.ops.types import Array, BoxBatch, Head, Size
+
+f32 = np.float32
+
+
+class _Grid(NamedTuple):
+    """One head in one image."""
+
+    centres: np.ndarray  # [A, H, W, 2], fractions of the input
+    sizes: np.ndarray  # [A, H, W, 2], likewise
+    raw_objectness: np.ndarray  # [A, H, W]
+    objectness: np.ndarray  # [A, H, W]
+    scores: np.ndarray  # [A, H, W, C]
+
+
+@np.errstate(all="ignore")
+def postprocess(
+    outputs: Sequence[Array],
+    heads: Sequence[Head],
+    size: Size,
+    image_sizes: Sequence[Size] | None = None,
+    *,
+    letterbox: bool = False,
+    conf: float = 0.25,
+    iou: float = 0.45,
+    diou_beta: float | None = None,
+    agnostic: bool = False,
+    max_detections: int | None = None,
+    best_class: bool = False,
+    best_in_cell: bool = False,
+    clip: bool = True,
+) -> BoxBatch:
+    """The twin of `ops.postprocess`."""
+    found = []
+    for index, image_size in enumerate([size] * len(outputs[0]) if image_sizes is None else image_sizes):
+        zoom = np.array(size, f32) / np.array(fitted(image_size, size, letterbox), f32)
+        to_pixels = np.tile(np.array(image_size, f32), 2)
+        candidates = []
+        for raw, head in zip(outputs, heads, strict=True):
+            values = to_numpy(raw[index]).astype(f32)
+            grid = _read_v1(values, head) if head.kind == "detection" else _read_anchored(values, head, size)
+            centres, halves = grid.centres * zoom - (zoom - 1) / 2, grid.sizes * zoom / 2
+            corners = np.concatenate([centres - halves, centres + halves], -1)
+            chosen = _choose(grid, head, f32(conf), best_class, best_in_cell)
+            *slot, class_id = np.nonzero(chosen & np.isfinite(corners * to_pixels).all(-1, keepdims=True))
+            candidates.append((corners[tuple(slot)], grid.scores[(*slot, class_id)], class_id))
+        boxes, scores, class_ids = map(np.concatenate, zip(*candidates, strict=True))
+        if iou < 1:
+            groups = class_ids * (not agnostic)
+            kept = batched_nms(boxes, scores, groups, float(f32(iou)), diou_beta=diou_beta)[:max_detections]
+        else:
+            kept = np.argsort(-scores, kind="stable")[:max_detections]
+        found.append(((boxes.clip(0, 1) if clip else boxes)[kept] * to_pixels, scores[kept], class_ids[kept]))
+    return BoxBatch._make(all_like(_pad(found), outputs[0]))
+
+
+def decode(
+    outputs: Sequence[Array],
+    heads: Sequence[Head],
+    size: Size,
+    image_sizes: Sequence[Size] | None = None,
+    *,
+    letterbox: bool = False,
+    conf: float = 0.25,
+    best_class: bool = False,
+    best_in_cell: bool = False,
+) -> BoxBatch:
+    """The twin of `ops.decode`."""
+    choices = {"letterbox": letterbox, "best_class": best_class, "best_in_cell": best_in_cell, "clip": False}
+    return postprocess(outputs, heads, size, image_sizes, conf=conf, iou=1, max_detections=None, **choices)
+
+
+def _read_v1(values: np.ndarray, head: Head) -> _Grid:
+    side, cells = head.side, head.side**2
+    classes, confidences, boxes = np.split(values.ravel(), [cells * head.classes, cells * (head.classes + head.num)])
+    classes = classes.reshape(1, side, side, head.classes)
+    confidences = confidences.reshape(side, side, head.num).transpose(2, 0, 1)
+    boxes = boxes.reshape(side, side, head.num, 4).transpose(2, 0, 1, 3)
+    sizes = boxes[..., 2:] * boxes[..., 2:] if head.sqrt else boxes[..., 2:]
+    scores = confidences[..., None] * (_softmax(classes) if head.softmax else classes)
+    return _Grid((_cells(side, side) + boxes[..., :2]) / f32(side), sizes, confidences, confidences, scores)
+
+
+def _read_anchored(values: np.ndarray, head: Head, size: Size) -> _Grid:
+    _, rows, columns = values.shape
+    slots = values.reshape(head.slots, -1, rows, columns).transpose(0, 2, 3, 1)  # [A, H, W, values]
+    box, raw_objectness, classes = slots[..., : -head.classes - 1], slots[..., -head.classes - 1], slots[..., -head.classes :]
+    certainty = np.ones_like(raw_objectness)
+    if head.kind == "gaussian":
+        box, spread = box[..., 0::2], _sigmoid(box[..., 1::2])
+        certainty = 1 - (spread[..., 0] + spread[..., 1] + spread[..., 2] + spread[..., 3]) / 4
+
+    if head.kind == "yolo" and head.new_coords:
+        offsets, factors, objectness = box[..., :2], box[..., 2:] * box[..., 2:] * 4, raw_objectness
+    else:
+        offsets, objectness = _sigmoid(box[..., :2]), _sigmoid(raw_objectness)
+        factors = np.exp(box[..., 2:].astype(np.float64)).astype(f32)
+        classes = _sigmoid(classes) if head.kind != "region" else _softmax(classes) if head.softmax else classes
+
+    grid = np.array([columns, rows], f32)
+    stretch, whole = (f32(1), grid) if head.kind == "region" else (f32(head.scale_x_y), np.array(size, f32))
+    centres = (_cells(rows, columns) + (offsets * stretch - (stretch - f32(1)) / f32(2))) / grid
+    sizes = factors * np.array(head.anchors, f32)[:, None, None] / whole
+    if head.kind == "gaussian" and head.point != "center":
+        centres = centres + sizes / (2 if head.point == "left_top" else -2)
+    return _Grid(centres, sizes, raw_objectness, objectness, objectness[..., None] * classes * certainty[..., None])
+
+
+def _choose(grid: _Grid, head: Head, conf: np.float32, best_class: bool, best_in_cell: bool) -> np.ndarray:
+    """A mask [A, H, W, C] of the candidates."""
+    chosen = (grid.scores > conf) & np.isfinite(grid.scores)
+    if head.kind in ("yolo", "gaussian"):
+        chosen &= grid.objectness[..., None] > conf
+    if best_in_cell:
+        best = np.argsort(-grid.raw_objectness, axis=0, kind="stable")[0]  # NaN sorts last
+        chosen &= (np.arange(head.slots)[:, None, None] == best)[..., None]
+    if best_class:
+        chosen &= np.arange(head.classes) == np.where(chosen, grid.scores, -np.inf).argmax(-1, keepdims=True)
+    return chosen
+
+
+def _cells(rows: int, columns: int) -> np.ndarray:
+    """[H, W, 2]: each cell's column and row."""
+    return np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).astype(f32)
+
+
+def _sigmoid(values: np.ndarray) -> np.ndarray:
+    return (1 / (1 + np.exp(-values.astype(np.float64)))).astype(f32)
+
+
+def _softmax(values: np.ndarray) -> np.ndarray:
+    terms = np.exp(values.astype(np.float64) - values.max(-1, keepdims=True))
+    return (terms / terms.sum(-1, keepdims=True)).astype(f32)
+
+
+def _pad(found: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> BoxBatch:
+    counts = np.array([len(scores) for _, scores, _ in found], np.int64)
+    shape = (len(found), counts.max(initial=0))
+    batch = BoxBatch(np.zeros((*shape, 4), f32), np.zeros(shape, f32), np.zeros(shape, np.int64), counts)
+    for index, parts in enumerate(found):
+        for padded, part in zip(batch[:3], parts, strict=True):
+            padded[index, : len(part)] = part
+    return batch
