@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -74,7 +75,7 @@ class Dataset:
         labels = self.unchecked_labels
         _refuse([problem for problem in labels.problems if problem.fatal])
         if not len(labels.boxes):
-            raise InputError(self.no_labels_message())
+            raise InputError(f"{self}: {self.no_labels_message()}")
         return labels
 
     def no_labels_message(self) -> str:
@@ -82,7 +83,7 @@ class Dataset:
         hint = ""
         if labels.missing and self.format == "yolo":
             hint = "; each image needs a .txt of its name, beside it or in a `labels` folder that mirrors `images`"
-        return f"{self}: no labels at all ({len(labels.missing)} label files missing, {labels.empty} empty){hint}"
+        return f"no labels at all ({len(labels.missing)} label files missing, {labels.empty} empty){hint}"
 
     def verify(self, *, classes: int | None = None, images: bool = True) -> None:
         """Report faults before work starts: raise `InputError` for fatal ones, and give notice of the rest.
@@ -104,12 +105,17 @@ class Dataset:
                 f"such as {labels.missing[0]} ({labels.empty} more have an empty one)"
             )
 
+    def classes_from(self, count: int) -> Iterator[Problem]:
+        """A problem for each label whose class a model with `count` classes lacks."""
+        labels = self.unchecked_labels
+        for row in np.flatnonzero(labels.class_ids >= count):
+            advice = "correct it, or refit the cfg with `new`"
+            yield Problem(
+                labels.where(row), f"class {labels.class_ids[row]} is past the model's last, {count - 1}; {advice}"
+            )
+
     def refuse_classes_from(self, count: int) -> None:
-        """Raise if any label's class is one that a model with `count` classes lacks."""
-        labels = self.labels
-        message = f"class {{}} is past the model's last, {count - 1}; correct it, or refit the cfg with `new`"
-        rows = np.flatnonzero(labels.class_ids >= count)[:_PROBLEMS_SHOWN]
-        _refuse([Problem(labels.where(row), message.format(labels.class_ids[row])) for row in rows])
+        _refuse(list(islice(self.classes_from(count), _PROBLEMS_SHOWN)))
 
     @cached_property
     def image_sizes(self) -> np.ndarray:

@@ -29,7 +29,7 @@ def data_file_splits(path: Path) -> Splits:
         return _existing(options.text(key), path.parent, f"{options.where(key)}: {key}")
 
     def open_split(key: str) -> Dataset:
-        count = _class_count(options.text("classes"), options.where("classes")) if "classes" in options else None
+        count = options.integer("classes", low=1, high=MAX_CLASSES) if "classes" in options else None
         names = file("names") if "names" in options else None
         if names and count not in (None, found := len(read_names(names))):
             raise InputError(f"{options.where('classes')}: classes is {count}, but {names} has {found} names")

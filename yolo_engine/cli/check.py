@@ -1,0 +1,86 @@
+"""The `check` command."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from yolo_engine.cli.common import Data, Json, print_table, write_json
+from yolo_engine.errors import InputError, notice
+
+if TYPE_CHECKING:
+    from yolo_engine.anchors.grid import GridLoss
+    from yolo_engine.darknet import Architecture
+    from yolo_engine.data import Dataset
+    from yolo_engine.data.report import Report
+
+
+def run(
+    data: Data,
+    split: Annotated[str | None, typer.Option(help="The split to check. By default every one.")] = None,
+    cfg: Annotated[str | None, typer.Option(help="Also count the objects that this cfg's grids cannot hold.")] = None,
+    decode: Annotated[bool, typer.Option("--decode", help="Decode every image, not just its header.")] = False,
+    json_target: Json = None,
+) -> None:
+    """List a dataset's problems, class counts and box sizes. Exits 1 if any problem is an error."""
+    from yolo_engine.darknet import Architecture
+    from yolo_engine.data import list_splits, load_dataset
+    from yolo_engine.data.report import inspect
+
+    architecture = Architecture.from_cfg(cfg) if cfg else None
+    classes = architecture.classes if architecture and architecture.heads else None
+    splits: list[Any] = [split] if split else list_splits(data) or [None]
+    results, inputs = [], [data, *([architecture.path] if architecture else [])]
+    for name in splits:
+        try:
+            dataset = load_dataset(data, name)
+        except InputError as error:
+            if len(splits) == 1:
+                raise
+            notice(f"error: {error}")
+            results.append({"split": name, "problems": [{"where": str(data), "message": str(error), "fatal": True}]})
+            continue
+        report = inspect(dataset, classes=classes, decode=decode)
+        loss = _grid_loss(dataset, architecture) if architecture else None
+        if json_target != "-":
+            _print_report(dataset, report, loss, cfg)
+        problems = [problem._asdict() for problem in report.problems]
+        results.append(vars(report) | {"problems": problems} | ({"grid": loss._asdict()} if loss else {}))
+        inputs += dataset.files()
+    ok = not any(problem["fatal"] for result in results for problem in result["problems"])
+    if json_target:
+        write_json(json_target, {"ok": ok, "splits": results}, inputs)
+    raise typer.Exit(0 if ok else 1)
+
+
+def _grid_loss(dataset: "Dataset", architecture: "Architecture") -> "GridLoss | None":
+    from yolo_engine.anchors.grid import grid_loss
+
+    try:
+        return grid_loss(dataset, architecture)
+    except InputError as error:  # letterboxing needs the size of an image that the report lists as unreadable
+        notice(f"objects were not placed on the grid: {error}")
+        return None
+
+
+def _print_report(dataset: "Dataset", report: "Report", loss: "GridLoss | None", cfg: str | None) -> None:
+    from yolo_engine.data.report import PERCENTILES
+
+    print(f"{dataset}: {report.images} images, {report.boxes} boxes, {len(report.classes)} classes")
+    print(f"Label files: {report.missing_labels} missing, {report.empty_labels} empty")
+    print(f"Boxes: {report.ignored} difficult or crowd, {report.no_area} skipped for having no area\n")
+    if report.boxes:
+        counts = [(number, *row.values()) for number, row in enumerate(report.classes)]
+        print_table(("id", "class", "boxes", "ignored", "images"), counts, left=(1,))
+        print()
+        sizes = [(side, *(f"{value:.1%}" for value in values.values())) for side, values in report.sizes.items()]
+        print_table(("box / image", *PERCENTILES), sizes)
+        print()
+    if loss and loss.objects:
+        print(f"{cfg} loses {loss.shared} of {loss.objects} objects ({loss.shared / loss.objects:.1%}) to shared cells")
+        if loss.unmasked:
+            print(f"and {loss.unmasked} more whose best anchor is in no head's mask")
+        print()
+    for problem in sorted(report.problems, key=lambda problem: problem.fatal):
+        print(f"{problem.where}: {'error' if problem.fatal else 'warning'}: {problem.message}")
+    errors = sum(problem.fatal for problem in report.problems)
+    print(f"Errors: {errors}. Warnings: {len(report.problems) - errors}.\n")

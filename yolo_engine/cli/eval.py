@@ -1,0 +1,167 @@
+"""The `eval` command."""
+
+from collections.abc import Sequence
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from yolo_engine.cli.common import Data, Device, Json, Weights, print_table, write_json
+from yolo_engine.cli.detect import Fit
+from yolo_engine.errors import InputError, notice
+from yolo_engine.files import PathLike, refuse_overwrite
+
+if TYPE_CHECKING:
+    from yolo_engine.data import Dataset
+    from yolo_engine.evaluation import Evaluation
+
+_RANGE_STEP = 0.05
+
+
+class Protocol(str, Enum):
+    voc07 = "voc07"
+    voc = "voc"
+    coco = "coco"
+    darknet = "darknet"
+
+
+def run(
+    data: Data,
+    cfg: Annotated[str | None, typer.Option(help="The model to score: a .cfg file or a bundled name.")] = None,
+    weights: Weights = None,
+    names: Annotated[Path | None, typer.Option(help="The model's .names. By default found like the weights.")] = None,
+    detections: Annotated[
+        Path | None, typer.Option(help="Score these instead: JSON Lines, COCO results, or comp4 files or their folder.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="By default val, or else test.")] = None,
+    protocol: Annotated[Protocol | None, typer.Option(help="By default coco for COCO data, or else voc.")] = None,
+    match_iou: Annotated[
+        str | None, typer.Option(help="The IoU of a hit: 0.5 by default, a list such as 0.5,0.75, or 0.5:0.95.")
+    ] = None,
+    conf: Annotated[
+        float | None, typer.Option(help="Keep scores above this. By default 0.005, or all saved detections.")
+    ] = None,
+    iou: Annotated[float | None, typer.Option(help="The model's NMS threshold. By default 0.45.")] = None,
+    fit: Annotated[Fit | None, typer.Option(help="How images are resized. By default as the cfg says.")] = None,
+    device: Device = None,
+    plots: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw curves and the error breakdown.")] = None,
+    save_coco: Annotated[Path | None, typer.Option(metavar="FILE", help="Write COCO results.")] = None,
+    save_voc: Annotated[Path | None, typer.Option(metavar="DIR", help="Write VOC comp4 files.")] = None,
+    json_target: Json = None,
+) -> None:
+    """Score a model, or saved detections, against a dataset's labels."""
+    from yolo_engine.evaluation import export, saved
+    from yolo_engine.evaluation.evaluator import checked_thresholds
+    from yolo_engine.evaluation.predictions import CONF, NMS_IOU, default_protocol, predict, score
+
+    if (cfg is None) == (detections is None):
+        raise InputError("give either --cfg, to score a model, or --detections, to score saved results")
+    if detections and any(option is not None for option in (weights, names, iou, fit, device)):
+        raise InputError("--weights, --names, --iou, --fit and --device need --cfg; the IoU of a hit is --match-iou")
+    dataset = _open(data, split)
+    rules = protocol.value if protocol else default_protocol(dataset)
+    thresholds = _parse_thresholds(match_iou) if match_iou else None
+    checked_thresholds(rules, thresholds)
+    dataset.verify(images=cfg is not None)
+    inputs: list[PathLike] = [*dataset.files(), *filter(None, (cfg, weights, names))]
+    inputs += saved.detection_files(detections) if detections else []
+    _check_outputs([save_coco, None if json_target == "-" else json_target], [plots, save_voc], inputs)
+
+    skipped: list[object] = []
+
+    def skip(source: object, error: InputError) -> None:
+        skipped.append(source)
+        notice(f"skipped {error}; its objects count as missed")
+
+    if detections:
+        predictions = saved.read_detections(detections, dataset)
+        predictions = predictions if conf is None else predictions.where(predictions.scores > conf)
+    else:
+        from yolo_engine.inference import Detector
+
+        detector = Detector(str(cfg), weights, names=names, fit=fit.value if fit else None, device=device)
+        conf, iou = CONF if conf is None else conf, NMS_IOU if iou is None else iou
+        predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skip)
+    evaluation = score(predictions, dataset, rules, thresholds)
+
+    if json_target != "-":
+        _print_evaluation(dataset, evaluation)
+    if json_target:
+        write_json(json_target, evaluation.to_json() | {"split": dataset.split, "skipped": skipped})
+    if save_coco:
+        export.write_coco(save_coco, predictions, dataset)
+    if save_voc:
+        for path in export.comp4_paths(save_voc, predictions.names):
+            refuse_overwrite(path, inputs)
+        export.write_comp4(save_voc, predictions, dataset)
+    if plots:
+        from yolo_engine.evaluation.plots import write_plots
+
+        write_plots(plots, evaluation, inputs)
+    raise typer.Exit(1 if skipped else 0)
+
+
+def _open(data: Path, split: str | None) -> "Dataset":
+    from yolo_engine.data import load_dataset, validation_split
+
+    chosen = split or validation_split(data)
+    dataset = load_dataset(data, chosen)
+    if dataset.split and not chosen:
+        notice(f"{data} has no val or test split, so {dataset.split} is scored")
+    return dataset
+
+
+def _parse_thresholds(text: str) -> list[float]:
+    try:
+        if ":" not in text:
+            return [float(part) for part in text.split(",")]
+        first, last = map(float, text.split(":"))
+        steps = (round(first + _RANGE_STEP * step, 6) for step in range(round(1 / _RANGE_STEP)))
+        if 0 < first <= last <= 1:
+            return [threshold for threshold in steps if threshold <= last]
+    except ValueError:
+        pass
+    raise InputError(f"--match-iou takes 0.5, a list such as 0.5,0.75 or a range such as 0.5:0.95, not {text!r}")
+
+
+def _check_outputs(
+    files: Sequence[PathLike | None], folders: Sequence[Path | None], inputs: Sequence[PathLike]
+) -> None:
+    """Refuse now what would fail, or lose something, after a long run."""
+    targets = [Path(file).resolve() for file in files if file]
+    if len(set(targets)) < len(targets):
+        raise InputError("--json and --save-coco name one file; give each its own")
+    for file in filter(None, files):
+        refuse_overwrite(file, inputs)
+        if Path(file).is_dir():
+            raise InputError(f"{file} is a folder; give the name of a file")
+    for folder in folders:
+        if folder and folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file; give the name of a folder")
+
+
+def _print_evaluation(dataset: "Dataset", evaluation: "Evaluation") -> None:
+    print(f"{dataset}: {evaluation.images} images\n")
+    rows = [
+        (
+            entry.name,
+            entry.objects,
+            entry.detections,
+            *map(_percent, (entry.ap, entry.precision, entry.recall, entry.f1)),
+            "-" if entry.confidence is None else f"{entry.confidence:.3f}",
+        )
+        for entry in evaluation.classes
+        if entry.ap is not None or entry.detections
+    ]
+    print_table(("class", "objects", "detections", "AP", "precision", "recall", "F1", "conf"), rows)
+    print(f"\nPrecision, recall and conf are those of the best F1, at IoU {evaluation.iou_thresholds[0]:g}.")
+    print("Best detections: " + ", ".join(f"{kind} {share:.1%}" for kind, share in evaluation.errors.items()) + "\n")
+    if evaluation.coco:
+        print_table(list(evaluation.coco), [["-" if v is None else f"{v:.3f}" for v in evaluation.coco.values()]], ())
+        print()
+    print(f"mAP {evaluation.map:.2%} over {len(evaluation.per_class)} classes ({evaluation.title})")
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"

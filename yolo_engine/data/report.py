@@ -1,0 +1,94 @@
+"""Everything that `check` finds out about one split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from yolo_engine.data.dataset import Dataset
+from yolo_engine.data.labels import Problem
+from yolo_engine.errors import InputError
+from yolo_engine.media.images import image_size, read_image
+from yolo_engine.progress import track
+
+PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
+_SHAPE_SLACK = 0.02  # a resized copy of an image keeps its shape to within this
+
+
+@dataclass(frozen=True)
+class Report:
+    split: str | None
+    format: str
+    images: int
+    boxes: int
+    ignored: int  # of the boxes: difficult or crowd
+    missing_labels: int
+    empty_labels: int
+    no_area: int
+    classes: list[dict[str, Any]]  # name, boxes, ignored and images
+    sizes: dict[str, dict[str, float]]  # width and height as image fractions, at PERCENTILES
+    problems: list[Problem]
+
+
+def inspect(dataset: Dataset, *, classes: int | None = None, decode: bool = False) -> Report:
+    """`classes` is a model's count. Only the images' headers are read, unless `decode` is set."""
+    labels = dataset.unchecked_labels
+    problems = [
+        *labels.problems,
+        *([] if len(labels.boxes) else [Problem(str(dataset), dataset.no_labels_message())]),
+        *(() if classes is None else dataset.classes_from(classes)),
+        *_repeated_boxes(dataset),
+        *(Problem(image, "has no label file, so it counts as background", False) for image in labels.missing),
+        *_image_problems(dataset, decode),
+    ]
+    sides = dict(zip(("width", "height"), (labels.boxes[:, 2:] - labels.boxes[:, :2]).T, strict=True))
+    return Report(
+        split=dataset.split,
+        format=dataset.format,
+        images=len(dataset),
+        boxes=len(labels.boxes),
+        ignored=int(labels.ignored.sum()),
+        missing_labels=len(labels.missing),
+        empty_labels=labels.empty,
+        no_area=labels.no_area,
+        classes=_class_counts(dataset),
+        sizes={name: _percentiles(values) for name, values in sides.items() if len(values)},
+        problems=problems,
+    )
+
+
+def _percentiles(values: np.ndarray) -> dict[str, float]:
+    return dict(zip(PERCENTILES, np.percentile(values, list(PERCENTILES.values())).tolist(), strict=True))
+
+
+def _class_counts(dataset: Dataset) -> list[dict[str, Any]]:
+    labels, count = dataset.unchecked_labels, len(dataset.names)
+    once_an_image = np.unique(labels.class_ids * len(dataset) + labels.image_ids) // len(dataset)
+    tallies = (labels.class_ids, labels.class_ids[labels.ignored], once_an_image)
+    columns = (np.bincount(class_ids, minlength=count).tolist() for class_ids in tallies)
+    keys = ("name", "boxes", "ignored", "images")
+    return [dict(zip(keys, row, strict=True)) for row in zip(dataset.names, *columns, strict=True)]
+
+
+def _repeated_boxes(dataset: Dataset) -> Iterator[Problem]:
+    labels = dataset.unchecked_labels
+    rows = np.column_stack([labels.image_ids, labels.class_ids, labels.boxes])
+    order = np.lexsort(rows.T)
+    for row in np.sort(order[1:][(rows[order[1:]] == rows[order[:-1]]).all(1)]):
+        yield Problem(labels.where(row), "repeats an earlier box, and only one of them can be detected", False)
+
+
+def _image_problems(dataset: Dataset, decode: bool) -> Iterator[Problem]:
+    stated_sizes, seen = dataset.unchecked_labels.image_sizes.tolist(), set()
+    for path, stated in zip(track(dataset.paths, "Checking images"), stated_sizes, strict=True):
+        if path in seen:
+            yield Problem(path, "is listed more than once", False)
+        seen.add(path)
+        try:
+            height, width = read_image(path).shape[:2] if decode else image_size(path)[::-1]
+        except InputError as error:
+            yield Problem.from_error(error, path)
+            continue
+        if stated[0] and abs(stated[0] / stated[1] * height / width - 1) > _SHAPE_SLACK:
+            yield Problem(path, f"is {width} x {height} upright, but labelled as {stated[0]:g} x {stated[1]:g}", False)
