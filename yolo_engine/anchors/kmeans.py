@@ -54,7 +54,7 @@ def cluster(
 ) -> Clusters:
     """The best of `restarts` runs from k-means++ starts, for [N, 2] widths and heights in any unit and any order.
 
-    `update` moves each centre to its boxes' "mean", as in the paper, or "median". "direct" goes on from the means to
+    `update` moves each centre to its boxes' "mean", as in the paper, or "median". "direct" goes on from the medians to
     maximise the average IoU itself. It is the default, except that the "euclidean" `distance` defaults to the mean.
     """
     update = update or ("direct" if distance == "iou" else "mean")
@@ -71,7 +71,7 @@ def cluster(
 
     def improve(among: _Points, centres: np.ndarray) -> np.ndarray:
         if update == "direct":
-            return _climb(among, centres if among is not coarse else _lloyd(among, centres, gaps, _means))
+            return _climb(among, centres if among is not coarse else _lloyd(among, centres, gaps, _medians))
         return _lloyd(among, centres, gaps, _means if update == "mean" else _medians)
 
     rng = np.random.default_rng(seed)

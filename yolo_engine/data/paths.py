@@ -1,7 +1,7 @@
 """Finding the files that a dataset mentions."""
 
 # Images are handled as strings: pathlib would double the time taken over a large dataset.
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH109, PTH111, PTH117, PTH118, PTH122
 
 import os
 from collections.abc import Callable, Iterator

@@ -1,6 +1,7 @@
 """YOLO label files: rows of class, centre x, centre y, width and height, in image fractions."""
 
-# ruff: noqa: PTH  (see paths.py)
+# Paths are strings here for speed, as in paths.py.
+# ruff: noqa: PTH113, PTH118, PTH122, PTH206
 
 import math
 import os

@@ -16,8 +16,11 @@ class CocoScores(NamedTuple):
 
 
 def to_bbox(boxes: np.ndarray) -> np.ndarray:
-    """Corners as COCO's left, top, width and height."""
-    return np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    """Corners as COCO's left, top, width and height.
+
+    Rounding gives back the very numbers that a COCO file held, whose last bit decides an IoU at a threshold.
+    """
+    return np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).round(9)
 
 
 def score(found: Found, found_images: np.ndarray, truths: Truths, truth_images: np.ndarray, images: int) -> CocoScores:

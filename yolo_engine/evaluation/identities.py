@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -72,7 +73,8 @@ def match_sources(sources: Iterable[str], dataset: Dataset) -> dict[str, int]:
 
 
 def _likeness(written: PurePosixPath, path: str) -> int:
-    return len(os.path.commonprefix([written.parts[::-1], Path(path).parts[::-1]]))
+    pairs = zip(reversed(written.parts), reversed(Path(path).parts), strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def _clear_best(rivals: list[tuple[int, T]], problem: str) -> tuple[int, T]:
