@@ -86,6 +86,13 @@ def test_palette_cmyk_and_bilevel_become_rgb(tmp_path, mode, suffix, options):
     np.testing.assert_allclose(read_image(tmp_path / f"a.{suffix}")[0, 0], color, atol=2)
 
 
+@pytest.mark.parametrize("shape", [(1001, 700, 3), (1001, 700), (9, 70_000, 3)])
+def test_large_images_are_copied_whole(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    expected = np.atleast_3d(pixels)
+    assert np.array_equal(read_image(Image.fromarray(pixels), expected.shape[2]), expected)
+
+
 def test_an_array_that_fits_is_not_copied():
     assert read_image(RGB) is RGB
     bands = np.zeros((4, 4, 7), np.uint8)

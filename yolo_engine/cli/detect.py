@@ -110,7 +110,8 @@ def _drawn(results: Iterable["Detections"], gallery: "Gallery") -> Iterator["Det
             yield found
         for future in pending:
             future.result()
-    notice(f"saved {saved[0]}" if len(saved) == 1 else f"saved {len(saved)} pictures in {gallery.folder}")
+    what = saved[0] if len(saved) == 1 else f"{len(saved)} pictures in {gallery.folder}"
+    notice(f"saved {typer.format_filename(what)}")
 
 
 def _draw(found: "Detections", path: Path) -> None:

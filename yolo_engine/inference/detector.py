@@ -58,7 +58,7 @@ class Detector:
 
         detector = cls.__new__(cls)
         detector._describe(network.architecture, names, fit)
-        detector._runtime = TorchRuntime(network, detector.fit == "letterbox")
+        detector._runtime = TorchRuntime(network.fused(), detector.fit == "letterbox")
         return detector
 
     def _describe(self, architecture: Architecture, names: Names | None, fit: str | None) -> None:

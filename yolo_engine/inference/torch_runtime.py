@@ -27,13 +27,13 @@ def choose_device(name: "str | torch.device | None") -> torch.device:
 
 
 class TorchRuntime:
-    """A `Runtime` that holds its own copy of a network: channels-last, with batch norm folded."""
+    """A `Runtime` that takes a fused network for its own, and runs it channels-last on the device where it lies."""
 
-    def __init__(self, network: Network, letterbox: bool, device: torch.device | None = None) -> None:
-        self.architecture = network.architecture
+    def __init__(self, fused: Network, letterbox: bool) -> None:
+        self.network = fused.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.architecture = fused.architecture
         self.letterbox = letterbox
-        self.device = device or next(network.parameters()).device
-        self.network = network.fused().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.device = next(fused.parameters(), torch.empty(0)).device
         self.batch_size = 4 if self.device.type == "cpu" else 16
 
     @classmethod
@@ -42,9 +42,7 @@ class TorchRuntime:
     ) -> "TorchRuntime":
         """Build the network and read its weights."""
         place = choose_device(device)
-        network = Network(architecture)
-        network.load_weights(weights)
-        return cls(network, letterbox, place)
+        return cls(Network(architecture, weights).fuse().to(place), letterbox)
 
     def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
         size = (self.architecture.input.width, self.architecture.input.height)

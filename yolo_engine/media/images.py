@@ -47,6 +47,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_STRIP_PIXELS = 1 << 16
 
 
 def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
@@ -127,7 +128,20 @@ def _from_pil(image: Image.Image, channels: int) -> np.ndarray:
         image = image.convert(_MODES[channels])
     if turn is not None:
         image = image.transpose(turn)
-    return np.asarray(image).reshape(image.height, image.width, channels)
+    return _pixels(image, channels)
+
+
+def _pixels(image: Image.Image, channels: int) -> np.ndarray:
+    """Like `np.asarray`, which makes two whole copies. A large image goes in strips that stay in the CPU's cache."""
+    width, height = image.size
+    rows = max(1, _STRIP_PIXELS // width)
+    if height <= 8 * rows:
+        return np.asarray(image).reshape(height, width, channels)
+    pixels = np.empty((height, width, channels), np.uint8)
+    for top in range(0, height, rows):
+        strip = image.crop((0, top, width, min(top + rows, height)))
+        pixels[top : top + rows] = np.asarray(strip).reshape(-1, width, channels)
+    return pixels
 
 
 def _high_bytes(pixels: np.ndarray) -> np.ndarray:
