@@ -1,0 +1,64 @@
+"""Checkpoints: safetensors files, which hold arrays and JSON and no code. docs/training.md gives the layout."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from yolo_engine.errors import InputError
+from yolo_engine.files import atomic_path
+
+FORMAT = "yolo_engine.checkpoint"
+VERSION = 1
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass
+class RunState:
+    """All that a run must remember besides its tensors."""
+
+    seed: int
+    cfg: str  # the cfg's text
+    data: str  # a digest of the names of the training and validation images
+    step: int = 0  # updates made
+    best_map: float | None = None
+    best_step: int | None = None
+    scaler: dict[str, Any] = field(default_factory=dict)  # of float16 gradients
+
+
+def write_checkpoint(path: Path, state: RunState, groups: dict[str, Tensors]) -> None:
+    """Save atomically. A tensor is stored as `GROUP/NAME`."""
+    tensors = {
+        f"{group}/{name}": tensor.detach().cpu().contiguous()
+        for group, members in groups.items()
+        for name, tensor in members.items()
+    }
+    with atomic_path(path) as draft:
+        save_file(tensors, draft, {"format": FORMAT, "version": str(VERSION), "state": json.dumps(asdict(state))})
+
+
+def read_checkpoint(path: Path) -> tuple[RunState, dict[str, Tensors]]:
+    """The mirror of `write_checkpoint`. Groups that were empty are absent."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise ValueError("another program wrote it")
+            if int(metadata["version"]) > VERSION:
+                raise InputError(f"{path} has format version {metadata['version']}; upgrade yolo-engine to resume it")
+            groups: dict[str, Tensors] = {}
+            for key in file.keys():  # noqa: SIM118 (not a dict)
+                group, name = key.split("/", 1)
+                groups.setdefault(group, {})[name] = file.get_tensor(key).clone()  # free of the file, which is replaced
+            return RunState(**json.loads(metadata["state"])), groups
+    except InputError:
+        raise
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is not a usable checkpoint ({error}); start a new run with --weights {path.parent}/last.weights"
+        ) from None

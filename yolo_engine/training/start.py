@@ -1,0 +1,55 @@
+"""The weights from which a new run starts."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+import torch
+
+from yolo_engine.darknet import HeadLayer
+from yolo_engine.errors import notice
+from yolo_engine.nn import Network
+from yolo_engine.training.recipe import NEVER, Recipe
+
+
+def load_start(network: Network, weights: Path | None, recipe: Recipe) -> str:
+    """Load a whole model, a backbone or a model for other classes, prepare new heads, and say what was loaded."""
+    architecture = network.architecture
+    loaded = network.load_weights(weights, partial=True) if weights else []
+    fresh = [layer.index for layer in architecture.layers if layer.floats and layer.index not in loaded]
+    if stuck := [index for index in fresh if recipe.rules[index].first_step == NEVER]:
+        notice(
+            f"{architecture.path}: frozen, but not loaded from --weights, and so random for good: {_runs(stuck, network)}"
+        )
+    for head in architecture.head_layers:
+        if head.sources[0] in fresh and head.head.kind != "detection":
+            _expect_background(network, head)
+    if not loaded:
+        return "Starting from random weights; --weights takes a model or a backbone to start from"
+    if not fresh:
+        return f"Loaded every layer from {weights}"
+    return f"Loaded {_runs(loaded, network)} from {weights}; starting {_runs(fresh, network)} afresh"
+
+
+@torch.no_grad()
+def _expect_background(network: Network, layer: HeadLayer) -> None:
+    """Start a new head at its anchors and at "no object", so that its first gradients do not wreck the layers below."""
+    head, arrays = layer.head, network.layers[layer.sources[0]].arrays()
+    if arrays.keys() != {"kernel", "bias"}:
+        return
+    arrays["kernel"].mul_(0.1)
+    bias = arrays["bias"].view(head.slots, -1)
+    squared = head.kind == "region" or head.new_coords  # these learn through the logistic's slope, flat when far out
+    bias[:, -head.classes - 1] = -2.5 if squared else -4.5
+    if not squared:
+        bias[:, -head.classes :] = -math.log(max(head.classes - 1, 1))
+
+
+def _runs(indices: Sequence[int], network: Network) -> str:
+    """Such as "layers 0-14, 18". Layers with no arrays do not break a run."""
+    chosen = set(indices)
+    holders = [layer.index for layer in network.architecture.layers if layer.floats]
+    runs = [list(run) for inside, run in groupby(holders, chosen.__contains__) if inside]
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"layer{'s' * (len(indices) > 1)} {listed}"

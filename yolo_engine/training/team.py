@@ -1,0 +1,107 @@
+"""The processes that train together: one alone, or those that torchrun started."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from yolo_engine.errors import InputError
+from yolo_engine.inference.torch_runtime import choose_device
+
+T = TypeVar("T")
+PATIENCE = timedelta(hours=2)  # the others wait while the leader validates
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process's place among `size` of them. The leader, rank 0, alone reads and writes the run's folder."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def loader_threads(self) -> int:
+        """On a CPU, the threads that torch may use. For a GPU, this process's share of the machine's cores."""
+        if self.device.type == "cpu":
+            return torch.get_num_threads()
+        return min(max((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1), 16)
+
+    def __str__(self) -> str:
+        return f"{self.size} processes on {self.device.type}" if self.size > 1 else str(self.device)
+
+    @contextmanager
+    def one_voice(self) -> Iterator[None]:
+        """Silence the notices of all but the leader, for work that every process repeats."""
+        log = logging.getLogger("yolo_engine")
+        earlier, log.disabled = log.disabled, log.disabled or not self.leads
+        try:
+            yield
+        finally:
+            log.disabled = earlier
+
+    def total(self, count: int) -> int:
+        """The sum over all processes."""
+        return int(self.add_up(torch.tensor(int(count), device=self.device))) if self.size > 1 else int(count)
+
+    def add_up(self, values: Tensor) -> Tensor:
+        """The sum over all processes, in place."""
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values
+
+    def from_leader(self, job: Callable[[], T]) -> T:
+        """Run `job` in the leader and give every process its result, or its `InputError`."""
+        if self.size == 1:
+            return job()
+        outcome: list[Any] = [None]
+        if self.leads:
+            try:
+                outcome[0] = job()
+            except InputError as error:
+                outcome[0] = error
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        return outcome[0]
+
+    def passes(self, batch: int, subdivisions: int) -> list[range]:
+        """This process's share of a batch's images, as one range for each forward pass.
+
+        The batch is cut into `subdivisions` passes, rounded up to a multiple of the number of processes.
+        """
+        count = -(-subdivisions // self.size) * self.size
+        if count > batch:
+            raise InputError(
+                f"a batch of {batch} cannot be cut into {count} passes for {self.size} processes; raise it"
+            )
+        return [range(batch * i // count, batch * (i + 1) // count) for i in range(self.rank, count, self.size)]
+
+
+@contextmanager
+def assemble(device_name: str | None) -> Iterator[Team]:
+    """Join torchrun's other processes, if there are any. Each takes the GPU of its local rank."""
+    device = choose_device(device_name)
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield Team(device)
+        return
+    if device.type == "cuda":
+        if device.index is not None:
+            raise InputError("under torchrun each process takes a GPU of its own; choose them by CUDA_VISIBLE_DEVICES")
+        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+    try:
+        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
