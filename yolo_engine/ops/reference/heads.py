@@ -94,7 +94,11 @@ def _read_v1(values: np.ndarray, head: Head) -> _Grid:
 def _read_anchored(values: np.ndarray, head: Head, size: Size) -> _Grid:
     _, rows, columns = values.shape
     slots = values.reshape(head.slots, -1, rows, columns).transpose(0, 2, 3, 1)  # [A, H, W, values]
-    box, raw_objectness, classes = slots[..., : -head.classes - 1], slots[..., -head.classes - 1], slots[..., -head.classes :]
+    box, raw_objectness, classes = (
+        slots[..., : -head.classes - 1],
+        slots[..., -head.classes - 1],
+        slots[..., -head.classes :],
+    )
     certainty = np.ones_like(raw_objectness)
     if head.kind == "gaussian":
         box, spread = box[..., 0::2], _sigmoid(box[..., 1::2])
