@@ -54,7 +54,11 @@ def test_gradients_are_darknets_deltas(shared, name, layout):
 
 @pytest.mark.parametrize(
     ("kind", "expected"),
-    [("iou", [2.7014, 0, 1.1264, 3.4454]), ("giou", [3.6561, 0, 0.1716, 4.8953]), ("ciou", [3.2674, -0.2556, 1.1488, 3.4528])],
+    [
+        ("iou", [2.7014, 0, 1.1264, 3.4454]),
+        ("giou", [3.6561, 0, 0.1716, 4.8953]),
+        ("ciou", [3.2674, -0.2556, 1.1488, 3.4528]),
+    ],
 )
 def test_overlap_ascent_gives_darknets_numbers(kind, expected):
     ascent = overlap_ascent(torch.tensor([[0.5, 0.5, 0.3, 0.2]]), torch.tensor([[0.56, 0.47, 0.25, 0.35]]), kind)
@@ -62,7 +66,9 @@ def test_overlap_ascent_gives_darknets_numbers(kind, expected):
 
 
 def test_shape_overlaps_of_a_cross():
-    found = [float(shape_overlap(torch.tensor([[1.0, 2]]), torch.tensor([[2.0, 1]]), k)) for k in ("diou", "giou", "ciou")]
+    found = [
+        float(shape_overlap(torch.tensor([[1.0, 2]]), torch.tensor([[2.0, 1]]), k)) for k in ("diou", "giou", "ciou")
+    ]
     v = 4 / math.pi**2 * (math.atan(2) - math.atan(0.5)) ** 2
     assert found == pytest.approx([1 / 3, 1 / 3 - 1 / 4, 1 / 3 - v * v / (2 / 3 + v)], abs=1e-5)
 
@@ -144,7 +150,12 @@ def test_no_objects_and_absurd_sizes_stay_finite(head, keys, truths, fill):
 
 @pytest.mark.parametrize(
     ("head", "keys"),
-    [(YOLO, "iou_loss=cio"), (YOLO, "counters_per_class=1"), (GAUSSIAN, "yolo_point=left_top"), (GAUSSIAN, "objectness_smooth=1")],
+    [
+        (YOLO, "iou_loss=cio"),
+        (YOLO, "counters_per_class=1"),
+        (GAUSSIAN, "yolo_point=left_top"),
+        (GAUSSIAN, "objectness_smooth=1"),
+    ],
 )
 def test_what_cannot_be_trained_is_refused_at_its_line(head, keys):
     with pytest.raises(InputError, match=f":13: .*{keys.split('=')[0]}"):

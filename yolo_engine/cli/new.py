@@ -1,0 +1,41 @@
+"""The `new` command."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from yolo_engine.cli.common import Cfg, Data, Json, write_json
+
+
+def run(
+    cfg: Cfg,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="NEW.cfg", help="Where to write it. NEW.names goes beside it.")],
+    split: Annotated[str | None, typer.Option(help="The split that will be trained on. By default train.")] = None,
+    json: Json = None,
+) -> None:
+    """Refit a cfg to a dataset: classes, filters, anchors and a schedule for fine-tuning."""
+    from yolo_engine.darknet import Architecture
+    from yolo_engine.data import load_dataset
+    from yolo_engine.training.refit import refit, save
+
+    source, dataset = Architecture.from_cfg(cfg), load_dataset(data, split)
+    result = refit(source, dataset, out)
+    written = save(result, source, dataset)
+    batch, steps = (result.architecture.net.integer(key) for key in ("batch", "max_batches"))
+    if json:
+        summary = {
+            "cfg": str(out),
+            "names": list(result.names),
+            "avg_iou": result.anchor_iou,
+            "batch": batch,
+            "max_batches": steps,
+        }
+        write_json(json, summary, [source.path, *written, *dataset.files()])
+    if json != "-":
+        fit = "" if result.anchor_iou is None else f", anchors with a mean IoU of {result.anchor_iou:.3f}"
+        print(f"{out}: {len(result.names)} classes{fit}, {steps} steps of {batch} from {len(dataset)} images")
+        command = ["yolo-engine", "train", str(out), str(data), *(["--split", split] if split else [])]
+        print(f"Next: {shlex.join([*command, '--weights', str(source.path.with_suffix('.weights'))])}")

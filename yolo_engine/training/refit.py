@@ -1,0 +1,146 @@
+"""Refitting a cfg to a dataset, by editing its lines in place. Nothing here imports torch."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from yolo_engine import anchors
+from yolo_engine.darknet import Architecture, Section, read_names
+from yolo_engine.darknet.learned import Connected, Weighted
+from yolo_engine.data import Dataset
+from yolo_engine.errors import InputError, notice
+from yolo_engine.files import atomic_path, refuse_overwrite
+
+EPOCHS = 40
+MIN_STEPS = 500
+PASS_GIB = 2  # of layer outputs in one forward pass; training needs about three times as much
+SMALL_NETWORK = 2_000_000  # parameters
+
+Edits = dict[Section, dict[str, str | None]]
+"""For some sections, each key's new value, or None to turn its line into a comment."""
+
+_SETTING = re.compile(r"(\s*)([^\s=#;]+)(\s*=[ \t]*)([^#;\r\n]*?)(\s*(?:[#;].*)?)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A refitted cfg."""
+
+    text: str
+    architecture: Architecture
+    names: tuple[str, ...]
+    anchor_iou: float | None  # the boxes' mean IoU with their best anchor; None for YOLOv1
+
+
+def refit(source: Architecture, dataset: Dataset, out: Path) -> Refit:
+    """Set the classes, the filters before each head, the anchors and a schedule. All other lines stay as they are."""
+    if not source.heads:
+        raise InputError(f"{source.path} has no [yolo], [region] or [detection] section to refit")
+    dataset.verify(images=False)
+    edits: Edits = defaultdict(dict)
+    _fit_classes(source, len(dataset.names), edits)
+    anchor_iou = _fit_anchors(source, dataset, edits)
+    edits[source.net].update(_schedule(source, len(dataset)))
+    text = _edit(source.path.read_bytes().decode("utf-8-sig", "surrogateescape"), source, edits)
+    return Refit(text, Architecture.from_text(text, out), dataset.names, anchor_iou)
+
+
+def save(result: Refit, source: Architecture, dataset: Dataset) -> tuple[Path, Path]:
+    """Write the cfg, and the names beside it. Returns both paths."""
+    cfg = result.architecture.path
+    if cfg.suffix.lower() != ".cfg":
+        raise InputError(f"{cfg}: --out names the new cfg, so it must end in .cfg")
+    names = cfg.with_suffix(".names")
+    refuse_overwrite(cfg, [source.path])
+    listed = tuple(read_names(names)) if names.exists() else None
+    if listed != result.names and (dataset.named or len(listed or ()) != len(result.names)):
+        refuse_overwrite(names, [source.path.with_suffix(".names"), *dataset.index_files])
+        if listed is not None and not cfg.exists():
+            raise InputError(f"{names} already exists and lists other classes; choose another name for --out")
+        with atomic_path(names) as draft:
+            draft.write_text("".join(f"{name}\n" for name in result.names), encoding="utf-8")
+    with atomic_path(cfg) as draft:
+        draft.write_bytes(result.text.encode("utf-8", "surrogateescape"))
+    return cfg, names
+
+
+def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
+    for layer in source.head_layers:
+        head, feeder = layer.head, source.layers[layer.sources[0]]
+        edits[layer.section].update(classes=str(classes), counters_per_class=None)
+        if classes == head.classes:
+            continue
+        per_class = head.side**2 if head.kind == "detection" else head.slots
+        if not isinstance(feeder, Weighted) or (head.kind == "detection") != isinstance(feeder, Connected):
+            needed = "[connected]" if head.kind == "detection" else "[convolutional]"
+            raise layer.section.error(f"can be refitted only if a {needed} comes just before it; edit it by hand")
+        key = "output" if isinstance(feeder, Connected) else "filters"
+        edits[feeder.section][key] = str(feeder.shape.channels + per_class * (classes - head.classes))
+        # Its old weights no longer fit, so it has to learn.
+        edits[feeder.section]["dont_update"] = None
+        if not feeder.section.number("learning_rate", 1):
+            edits[feeder.section]["learning_rate"] = None
+
+
+def _fit_anchors(source: Architecture, dataset: Dataset, edits: Edits) -> float | None:
+    if not (count := anchors.anchor_count(source)):
+        return None
+    sizes = anchors.box_sizes(dataset, (source.input.width, source.input.height) if source.letterbox else None)
+    try:
+        found = anchors.cluster(sizes, count, seed=0)
+    except InputError:
+        notice(
+            f"{dataset} has {len(np.unique(sizes, axis=0))} sizes of box, too few for {count} anchors; the cfg's stay"
+        )
+        return anchors.average_iou(sizes, anchors.current_anchors(source))
+    for layer, settings in zip(source.head_layers, anchors.head_settings(found.anchors, source), strict=True):
+        edits[layer.section].update(settings)
+    return found.avg_iou
+
+
+def _schedule(source: Architecture, images: int) -> dict[str, str | None]:
+    """For fine-tuning: AdamW, a linear warm-up, one cosine, and an average over about the last tenth of the steps."""
+    batch = 8 if images < 1000 else 16 if images < 5000 else 32 if images < 20_000 else 64
+    steps = max(math.ceil(EPOCHS * images / batch / 100) * 100, MIN_STEPS)
+    fit_in_a_pass = PASS_GIB * 2**30 / (4 * sum(layer.shape.size for layer in source.layers))
+    images_a_pass = min(batch, 16, 2 ** max(int(math.log2(fit_in_a_pass)), 1))
+    parameters = sum(layer.parameters for layer in source.layers)
+    # YOLOv1's connected layers sum thousands of inputs with no batch norm after them, so they need small steps.
+    rate = 0.0001 if source.heads[-1].kind == "detection" else 0.002 if parameters < SMALL_NETWORK else 0.0005
+    settings = {
+        "batch": batch,
+        "subdivisions": batch // images_a_pass,
+        "max_batches": steps,
+        "optimizer": "adamw",
+        "learning_rate": rate,
+        "burn_in": min(steps // 20, 1000),
+        "power": 1,
+        "policy": "sgdr",
+        "ema_decay": round(1 - 10 / min(steps, 50_000), 4),
+    }
+    stale = ("steps", "scales", "sgdr_cycle", "learning_rate_min", "adam", "ema_alpha")
+    return {key: str(value) for key, value in settings.items()} | dict.fromkeys(stale)
+
+
+def _edit(text: str, source: Architecture, edits: Edits) -> str:
+    """Change values where they stand, and add missing keys after a section's last option."""
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    sections = [source.net, *(layer.section for layer in source.layers)]
+    for section, following in zip(sections, [*(each.line - 1 for each in sections[1:]), len(lines)], strict=True):
+        changes, written, last = edits.get(section, {}), set(), section.line - 1
+        for index in range(section.line, following):
+            if setting := _SETTING.fullmatch(lines[index]):
+                indent, key, equals, _, rest = setting.groups()
+                last = index
+                if key in changes:
+                    value = changes[key]
+                    lines[index] = f"#{lines[index]}" if value is None else f"{indent}{key}{equals}{value}{rest}"
+                    written.add(key)
+        if added := [f"{key}={value}{newline}" for key, value in changes.items() if value and key not in written]:
+            lines[last] = lines[last].rstrip("\r\n") + newline + "".join(added)
+    return "".join(lines)
