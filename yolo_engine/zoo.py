@@ -165,7 +165,7 @@ def _try_fetch(model: Model, url: str, target: Path) -> str | None:
             _fetch(model, url, draft)
             _verify(model, draft)
     except requests.HTTPError as error:
-        return f"HTTP {error.response.status_code}"
+        return f"HTTP {getattr(error.response, 'status_code', 'error')}"
     except requests.exceptions.SSLError:
         return "no secure connection"
     except (requests.ConnectionError, requests.Timeout):

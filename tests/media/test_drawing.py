@@ -41,3 +41,10 @@ def test_a_label_stays_whole_at_the_edge(box):
 
 def test_other_scripts_get_their_own_letters():
     assert (drawn([[9, 50, 99, 99]], ["кит"], [0]) != drawn([[9, 50, 99, 99]], ["кот"], [0])).any()
+
+
+def test_two_labels_of_one_box_do_not_hide_each_other():
+    def tag_rows(count):
+        return drawn([[50, 50, 50, 50]] * count, ["dog"] * count, [0] * count)[:, 60].any(1).sum()
+
+    assert tag_rows(2) == 2 * tag_rows(1)

@@ -26,6 +26,16 @@ def choose_device(name: "str | torch.device | None") -> torch.device:
     return torch.device(name)
 
 
+def _batch_size(architecture: Architecture, device: torch.device) -> int:
+    """As many images as keep the largest layer output within a budget.
+
+    On a CPU, batches of 8 halve yolo-fastest's time, whose layers are small, but yolov3-tiny is fastest in pairs.
+    """
+    budget, most = (24 << 20, 8) if device.type == "cpu" else (512 << 20, 16)
+    largest = 4 * max(layer.shape.size for layer in architecture.layers)
+    return max(1, min(most, budget // largest))
+
+
 class TorchRuntime:
     """A `Runtime` that takes a fused network for its own, and runs it channels-last on the device where it lies."""
 
@@ -34,7 +44,7 @@ class TorchRuntime:
         self.architecture = fused.architecture
         self.letterbox = letterbox
         self.device = next(fused.parameters(), torch.empty(0)).device
-        self.batch_size = 4 if self.device.type == "cpu" else 16
+        self.batch_size = _batch_size(self.architecture, self.device)
 
     @classmethod
     def load(

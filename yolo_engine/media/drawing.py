@@ -27,22 +27,30 @@ def draw_boxes(image: ImageSource, boxes: ArrayLike, labels: Sequence[str], clas
     corners = np.asarray(boxes, float).reshape(-1, 2, 2).clip(0, (picture.width - 1, picture.height - 1))
     rectangles = np.sort(corners, axis=1).round().astype(int).reshape(-1, 4).tolist()
     colors = [_class_color(class_id) for class_id in np.asarray(class_ids).tolist()]
-    items = list(zip(rectangles, labels, colors, strict=True))[::-1]
-    for rectangle, _, color in items:
-        pen.rectangle(rectangle, outline=color, width=line)
-    for (left, top, _, _), label, color in items:
+    covered = np.zeros((picture.height, picture.width), bool)
+    tags = []
+    for rectangle, label, color in zip(rectangles, labels, colors, strict=True):
         if label:
-            _paste_label(picture, _lettering(label, font), left, top, color)
+            lettering = _lettering(label, font)
+            tags.append((_place_tag(covered, *rectangle[:2], *lettering.size), lettering, color))
+    for rectangle, color in zip(rectangles[::-1], colors[::-1], strict=True):
+        pen.rectangle(rectangle, outline=color, width=line)
+    for area, lettering, color in reversed(tags):
+        picture.paste(color, area)
+        picture.paste("black", area, lettering)
     return picture
 
 
-def _paste_label(picture: Image.Image, lettering: Image.Image, left: int, top: int, color: Color) -> None:
-    """Put a tag above a box's corner, or inside the box where it would leave the picture."""
-    x = max(0, min(left, picture.width - lettering.width))
-    y = top - lettering.height if top >= lettering.height else top
-    area = (x, y, x + lettering.width, y + lettering.height)
-    picture.paste(color, area)
-    picture.paste("black", area, lettering)
+def _place_tag(covered: np.ndarray, left: int, top: int, width: int, height: int) -> tuple[int, int, int, int]:
+    """Choose a label's area and mark it as covered: above its box's corner, or a little lower if that is not free.
+
+    One box often carries several classes, whose labels would otherwise hide each other.
+    """
+    x = max(0, min(left, covered.shape[1] - width))
+    rows = [y for y in range(top - height, top + 3 * height, height) if 0 <= y <= len(covered) - height] or [0]
+    y = next((y for y in rows if not covered[y : y + height, x : x + width].any()), rows[0])
+    covered[y : y + height, x : x + width] = True
+    return x, y, x + width, y + height
 
 
 def _lettering(label: str, font: ImageFont.FreeTypeFont) -> Image.Image:

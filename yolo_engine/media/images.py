@@ -14,8 +14,8 @@ from yolo_engine.files import PathLike
 
 ImageSource = PathLike | Image.Image | np.ndarray
 
-SAMPLE = Path(__file__).with_name("astronaut.jpg")
-"""Eileen Collins, photographed by NASA. Public domain; taken from scikit-image's sample data."""
+SAMPLE = Path(__file__).with_name("sample.jpg")
+"""A cameraman, photographed by Lav Varshney. Public domain (CC0); taken from scikit-image's sample data."""
 
 MAX_PIXELS = 175_000_000
 """The largest image that is decoded. Pillow itself refuses at 179 million."""
