@@ -1,28 +1,49 @@
 """COCO annotation files."""
 
-import json
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, Struct
 
 from yolo_engine.data.dataset import Dataset, Splits
+from yolo_engine.data.json_files import parse_json
 from yolo_engine.data.labels import LabelCollector, Labels, Problem
 from yolo_engine.errors import InputError
 from yolo_engine.files import read_text
 
-Record = dict[str, Any]
+Side = Annotated[float, Meta(gt=0, lt=1e9)]
 
 
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    """Parse text that starts at `first_line` of `path`."""
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{first_line + error.lineno - 1}: not valid JSON: {error.msg}") from None
+class _Image(Struct):
+    id: int | str
+    width: Side
+    height: Side
+    file_name: str = ""
+
+
+class _Category(Struct):
+    id: int
+    name: str | int
+
+
+class _Annotation(Struct, gc=False):
+    """Untyped, so that every faulty one is reported and not just the first."""
+
+    image_id: Any = None
+    category_id: Any = None
+    bbox: Any = None
+    area: Any = None
+    iscrowd: Any = None
+
+
+class _Document(Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: tuple[_Annotation, ...] = ()
 
 
 def splits(path: Path) -> Splits:
@@ -31,30 +52,21 @@ def splits(path: Path) -> Splits:
 
 
 def _open(path: Path) -> Dataset:
-    document = parse_json(read_text(path), path)
-    try:
-        images = sorted(document["images"], key=lambda image: image["id"])  # the COCO API breaks ties in this order
-        annotations = list(document.get("annotations", []))
-        categories = sorted((int(category["id"]), str(category["name"])) for category in document["categories"])
-        image_ids = [image["id"] for image in images]
-        files = [image.get("file_name", f"{image['id']}.jpg").replace("\\", "/") for image in images]
-        sizes = np.array([(image["width"], image["height"]) for image in images], float).reshape(-1, 2)
-        repeats = len(set(image_ids)) < len(image_ids) or len(dict(categories)) < len(categories)
-    except (KeyError, TypeError, ValueError, AttributeError):
-        raise InputError(
-            f"{path}: not COCO annotations, which have `images` (id, file_name, width, height), "
-            "`categories` (id, name) and `annotations`"
-        ) from None
-    if repeats:
-        raise InputError(f"{path}: two images or two categories have one id; give each its own")
-    if not images:
-        raise InputError(f"{path}: lists no images")
-    if len(unsized := np.flatnonzero(~(np.isfinite(sizes) & (sizes > 0)).all(1))):
-        raise InputError(f"{path}: image {image_ids[unsized[0]]} needs a width and a height above 0")
+    document = parse_json(read_text(path), _Document, "COCO annotations", path)
+    # The COCO API breaks ties between scores in the order of the images' ids.
+    images = sorted(document.images, key=lambda image: (isinstance(image.id, str), image.id))
+    categories = sorted(document.categories, key=lambda category: category.id)
+    image_ids, category_ids = [image.id for image in images], [category.id for category in categories]
+    for what, ids in (("image", image_ids), ("category", category_ids)):
+        if not ids:
+            raise InputError(f"{path}: lists no {what}")
+        commonest, uses = Counter(ids).most_common(1)[0]
+        if uses > 1:
+            raise InputError(f"{path}: more than one {what} has the id {commonest}; give each its own")
+    files = [image.file_name.replace("\\", "/") or f"{image.id}.jpg" for image in images]
     folder = _image_folder(path.absolute(), files)
-    labels = _read(path, annotations, image_ids, sizes, categories)  # now, so that the masks need not be kept
-    paths = [str(folder / file) for file in files]
-    return Dataset(path, "coco", paths, partial(replace, labels), (), image_ids, [number for number, _ in categories])
+    reader = partial(_read, path, document.annotations, images, categories)
+    return Dataset(path, "coco", [str(folder / file) for file in files], reader, (), image_ids, category_ids)
 
 
 def _image_folder(path: Path, files: Sequence[str]) -> Path:
@@ -66,30 +78,26 @@ def _image_folder(path: Path, files: Sequence[str]) -> Path:
 
 
 def _read(
-    path: Path,
-    annotations: Sequence[Record],
-    image_ids: Sequence[int | str],
-    sizes: np.ndarray,
-    categories: Sequence[tuple[int, str]],
+    path: Path, annotations: Sequence[_Annotation], images: Sequence[_Image], categories: Sequence[_Category]
 ) -> Labels:
-    collector, locate = LabelCollector(len(image_ids)), partial(_locate, path)
-    collector.image_sizes[:] = sizes
-    positions = {image_id: index for index, image_id in enumerate(image_ids)}
-    class_ids = {category: index for index, (category, _) in enumerate(categories)}
+    collector, locate = LabelCollector(len(images)), partial(_locate, path)
+    collector.image_sizes[:] = [(image.width, image.height) for image in images]
+    positions = {image.id: index for index, image in enumerate(images)}
+    class_ids = {category.id: index for index, category in enumerate(categories)}
     labelled = set()
     for place, annotation in enumerate(annotations):
         try:
-            image, class_id = positions[annotation["image_id"]], class_ids[annotation["category_id"]]
+            image, class_id = positions[annotation.image_id], class_ids[annotation.category_id]
             labelled.add(image)
-            left, top, width, height = map(float, annotation["bbox"])
-            crowd, area = bool(int(annotation.get("iscrowd") or 0)), float(annotation.get("area") or np.nan)
+            left, top, width, height = map(float, annotation.bbox)
+            crowd, area = bool(int(annotation.iscrowd or 0)), float(annotation.area or np.nan)
         except (KeyError, TypeError, ValueError):
             message = "needs an image_id and a category_id that the file lists, and a bbox of four numbers"
             collector.problems.append(Problem(locate(0, place), message))
         else:
             collector.add(image, place, class_id, (left, top, left + width, top + height), crowd, area)
-    collector.empty = len(image_ids) - len(labelled)
-    return collector.finish([name for _, name in categories], locate)
+    collector.empty = len(images) - len(labelled)
+    return collector.finish([str(category.name) for category in categories], locate)
 
 
 def _locate(path: Path, image: int, place: int) -> str:

@@ -1,7 +1,7 @@
 """YOLO label files: rows of class, centre x, centre y, width and height, in image fractions."""
 
 # Paths are strings here for speed, as in paths.py.
-# ruff: noqa: PTH113, PTH118, PTH122, PTH206
+# ruff: noqa: PTH118, PTH123, PTH206
 
 import math
 import os
@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 
 from yolo_engine.data.labels import LabelCollector, Labels, Problem
-from yolo_engine.data.paths import numbered_lines
-from yolo_engine.errors import InputError
 from yolo_engine.progress import track
 
 _IMAGE_FOLDERS = ("images", "JPEGImages", "raw")
@@ -19,9 +17,12 @@ _IMAGE_FOLDERS = ("images", "JPEGImages", "raw")
 
 def find_label(image: str) -> str | None:
     """An image's label file: under `labels` in place of a whole folder named `images`, or else beside the image."""
-    folder, name = os.path.split(image)
-    name = os.path.splitext(name)[0] + ".txt"
-    return next((path for place in _label_folders(folder) if os.path.isfile(path := place + name)), None)
+    return next(filter(os.path.isfile, _label_paths(image)), None)
+
+
+def _label_paths(image: str) -> list[str]:
+    folder, _, name = image.rpartition(os.sep)
+    return [f"{place}{name.rpartition('.')[0]}.txt" for place in _label_folders(folder)]
 
 
 @lru_cache(maxsize=256)
@@ -35,13 +36,12 @@ def read_labels(images: Sequence[str], names: Sequence[str] | int | None, diffic
     """Read each image's labels. `difficult` is Darknet's parallel list, whose label files hold boxes to ignore."""
     collector = LabelCollector(len(images))
     for index, image in enumerate(track(images, "Reading labels")):
-        if file := find_label(image):
-            collector.empty += not _read_file(file, index, False, collector)
-        else:
+        rows = _read_file(image, index, False, collector)
+        collector.empty += rows == 0
+        if rows is None:
             collector.missing.append(image)
     for index, image in enumerate(difficult):
-        if file := find_label(image):
-            _read_file(file, index, True, collector)
+        _read_file(image, index, True, collector)
     return collector.finish(names, partial(_locate, images, difficult))
 
 
@@ -49,32 +49,46 @@ def _locate(images: Sequence[str], difficult: Sequence[str], index: int, place: 
     return f"{find_label((difficult if place < 0 else images)[index])}:{abs(place)}"
 
 
-def _read_file(file: str, index: int, ignored: bool, collector: LabelCollector) -> bool:
-    """Add one file's rows, and say whether it had any."""
-    collector.files.append(file)
-    try:
-        lines = list(numbered_lines(file))
-    except InputError as error:
-        collector.problems.append(Problem.from_error(error, file))
-        return True
-    for number, line in lines:
+def _read_file(image: str, index: int, ignored: bool, collector: LabelCollector) -> int | None:
+    """Add an image's rows and count them, faulty or not. None if it has no label file."""
+    for file in _label_paths(image):
         try:
-            class_id, box = _parse_row(line)
-        except ValueError:
-            collector.problems.append(Problem(f"{file}:{number}", _diagnose(line)))
-        else:
-            collector.add(index, -number if ignored else number, class_id, box, ignored)
-    return bool(lines)
+            with open(file, "rb", buffering=0) as stream:  # a third of `read_text`'s time on files so small
+                text = stream.read().decode("utf-8").removeprefix("\ufeff")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except (OSError, UnicodeDecodeError) as error:
+            collector.problems.append(
+                Problem(file, getattr(error, "strerror", "this is not UTF-8 text; save the file as UTF-8"))
+            )
+            return 1
+        collector.files.append(file)
+        return _read_rows(text, file, index, ignored, collector)
+    return None
 
 
-def _parse_row(line: str) -> tuple[float, tuple[float, float, float, float]]:
+def _read_rows(text: str, file: str, index: int, ignored: bool, collector: LabelCollector) -> int:
+    rows = 0
+    for number, line in enumerate(text.splitlines(), 1):
+        if fields := line.split():
+            rows += 1
+            try:
+                class_id, box = _parse_row(fields)
+            except ValueError:
+                collector.problems.append(Problem(f"{file}:{number}", _diagnose(line.strip())))
+            else:
+                collector.add(index, -number if ignored else number, class_id, box, ignored)
+    return rows
+
+
+def _parse_row(fields: list[str]) -> tuple[float, tuple[float, float, float, float]]:
     """The class and corners of a box row, or of the box that encloses a polygon row."""
-    class_id, *values = map(float, line.split())
+    class_id, *values = map(float, fields)
     if len(values) == 4:
         x, y, width, height = values
         return class_id, (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     if len(values) < 6 or len(values) % 2 or not math.isfinite(sum(values)):
-        raise ValueError(line)
+        raise ValueError(fields)
     xs, ys = values[::2], values[1::2]
     return class_id, (min(xs), min(ys), max(xs), max(ys))
 

@@ -1,5 +1,6 @@
 """The ways of saying which images have YOLO labels: .data files, lists, folders and data.yaml."""
 
+import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -101,7 +102,7 @@ def _read_list(path: Path) -> list[str]:
 
 
 def _image_or_label_exists(image: str) -> bool:
-    return Path(image).is_file() or find_label(image) is not None
+    return os.path.isfile(image) or find_label(image) is not None  # noqa: PTH113
 
 
 def _is_list(file: Path) -> bool:

@@ -29,7 +29,8 @@ def plot_curves(path: PathLike, evaluation: Evaluation) -> None:
     named = sorted(classes[:_NAMED_CURVES], key=lambda entry: -(entry.ap or 0))
     with figure(path, 9, 6) as canvas:
         axes = canvas.subplots()
-        lines = axes.plot(RECALL_STEPS, np.mean([entry.curve for entry in classes], 0), "k", linewidth=3, zorder=3)
+        mean = np.mean([entry.curve for entry in evaluation.classes if entry.ap is not None], 0)
+        lines = axes.plot(RECALL_STEPS, mean, "k", linewidth=3, zorder=3)
         labels = [f"mean  {evaluation.map:.1%}"]
         for number, entry in enumerate(named):
             colour, style = colormaps["tab10"](number % 10), "-" if number < 10 else "--"

@@ -1,6 +1,7 @@
 """A model's detections on a whole dataset: making them and scoring them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from yolo_engine.evaluation.classes import are_numbers, match_classes
 from yolo_engine.evaluation.evaluator import Evaluator, checked_thresholds
 from yolo_engine.evaluation.matching import Found
 from yolo_engine.evaluation.results import Evaluation
+from yolo_engine.media.images import image_size
 from yolo_engine.progress import track
 
 if TYPE_CHECKING:
@@ -88,7 +90,7 @@ def predict(
         index = next(index for index, path in images if path == found.source)  # passing any that were unreadable
         boxes = found.boxes * adopt_size(sizes, index, found.width, found.height)
         parts.append((np.full(len(boxes), index), boxes, found.scores, class_numbers[found.class_ids]))
-    sizes[sizes == 0] = 1
+    measure_the_rest(sizes, dataset)
     predictions = Predictions(names, sizes, *map(np.concatenate, zip(*parts, strict=True)))
     return predictions.where(predictions.class_ids >= 0)
 
@@ -98,6 +100,14 @@ def adopt_size(sizes: np.ndarray, index: int, width: float, height: float) -> np
     if not sizes[index, 0]:
         sizes[index] = width, height
     return np.tile(sizes[index] / (width, height), 2)
+
+
+def measure_the_rest(sizes: np.ndarray, dataset: Dataset) -> None:
+    """Fill in the sizes of images that gave no detections. Only COCO's size ranges use them, so 1 x 1 will do."""
+    for index in np.flatnonzero(sizes[:, 0] == 0):
+        sizes[index] = 1
+        with suppress(InputError):
+            sizes[index] = image_size(dataset.paths[index])
 
 
 def score(

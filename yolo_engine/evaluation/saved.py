@@ -1,38 +1,50 @@
 """Reading saved detections: our JSON Lines, COCO results and VOC's comp4 files."""
 
 import math
-import operator
 import re
 from array import array
-from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated
 from urllib.parse import unquote
 
 import numpy as np
+from msgspec import Meta, Struct
 
 from yolo_engine.data import Dataset
-from yolo_engine.data.coco import parse_json
+from yolo_engine.data.coco import Side
+from yolo_engine.data.json_files import parse_json
 from yolo_engine.data.labels import MAX_CLASSES
 from yolo_engine.data.paths import numbered_lines, visible
 from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation import identities
 from yolo_engine.evaluation.classes import are_numbers, match_names
-from yolo_engine.evaluation.predictions import Predictions, adopt_size
+from yolo_engine.evaluation.predictions import Predictions, adopt_size, measure_the_rest
 from yolo_engine.files import PathLike, read_text
-from yolo_engine.media.images import image_size
 
 _COMP4_STEM = re.compile(r"comp\d+_(?:.*?_)??det_[^_]+_(.+)")
-_MALFORMED = (KeyError, TypeError, ValueError, OverflowError, AttributeError)
 
 
-class _Line(NamedTuple):
-    """One image of a JSON Lines file."""
+class _Result(Struct, gc=False):
+    image_id: int | str
+    category_id: Annotated[int, Meta(ge=-(2**53), le=2**53)]
+    bbox: tuple[float, float, float, float]
+    score: float
 
-    width: float
-    height: float
-    rows: np.ndarray  # [N, 6]: corners, score, class
+
+class _Detection(Struct, gc=False):
+    box: tuple[float, float, float, float]
+    score: float
+    class_id: Annotated[int, Meta(ge=0, lt=MAX_CLASSES)]
+    name: str | None = None
+
+
+class _Line(Struct):
+    source: str
+    width: Side
+    height: Side
+    detections: list[_Detection]
 
 
 def detection_files(path: Path) -> list[Path]:
@@ -88,22 +100,19 @@ def _comp4_rows(file: Path) -> Iterator[tuple[str, list[float]]]:
 
 def _read_coco(text: str, path: Path, dataset: Dataset) -> Predictions:
     class_ids = {category: index for index, category in enumerate(identities.category_ids(dataset, dataset.names))}
-    keys, values = [], array("d")
-    for place, result in enumerate(parse_json(text, path)):
-        try:
-            left, top, width, height = result["bbox"]
-            values.fromlist([left, top, left + width, top + height, result["score"], result["category_id"]])
-            keys.append(str(result["image_id"]))
-        except _MALFORMED:
-            raise InputError(f"{path}: [{place}] needs image_id, category_id, score and a bbox of 4 numbers") from None
-    rows = np.frombuffer(values).reshape(-1, 6)
-    if len(broken := np.flatnonzero(~np.isfinite(rows).all(1))):
-        raise InputError(f"{path}: [{broken[0]}] holds a value that is not a finite number")
-    categories, inverse = np.unique(rows[:, 5], return_inverse=True)
+    results = parse_json(text, list[_Result], "COCO results", path)
+    boxes, scores = _corners(result.bbox for result in results), np.array([result.score for result in results])
+    boxes[:, 2:] += boxes[:, :2]
+    keys = [str(result.image_id) for result in results]
+    categories, inverse = np.unique([result.category_id for result in results], return_inverse=True)
     numbers = np.array([class_ids.get(category, -1) for category in categories.tolist()], np.int64)
     _report_categories(categories[numbers < 0], path, dataset)
     images = _find_images(keys, identities.image_ids(dataset), path, dataset)
-    return Predictions(dataset.names, dataset.image_sizes, images, rows[:, :4], rows[:, 4], numbers[inverse])
+    return Predictions(dataset.names, dataset.image_sizes, images, boxes, scores, numbers[inverse])
+
+
+def _corners(boxes: Iterable[Sequence[float]]) -> np.ndarray:
+    return np.fromiter(chain.from_iterable(boxes), float).reshape(-1, 4)
 
 
 def _report_categories(unknown: np.ndarray, path: Path, dataset: Dataset) -> None:
@@ -133,67 +142,43 @@ def _report_strangers(keys: Sequence[str], known: Container[str], path: Path, da
 
 
 def _read_json_lines(text: str, path: Path, dataset: Dataset) -> Predictions:
-    lines, model_names = _parse_lines(text, path)
+    lines = _parse_lines(text, path)
     positions = identities.match_sources(lines, dataset)
     _report_strangers(list(lines), positions, path, dataset)
-    sizes = dataset.labels.image_sizes.copy()
-    for source, index in positions.items():
-        width, height, rows = lines[source]
-        rows[:, :4] *= adopt_size(sizes, index, width, height)
     if absent := sorted(set(range(len(dataset))) - set(positions.values())):
         notice(f"{path} lacks {len(absent)} images, such as {dataset.paths[absent[0]]}; their objects count as missed")
-    for index in np.flatnonzero(sizes[:, 0] == 0):
-        sizes[index] = 1
-        with suppress(InputError):  # with no detections, the size matters only to COCO's size ranges
-            sizes[index] = image_size(dataset.paths[index])
+    sizes, scales = dataset.labels.image_sizes.copy(), np.ones((len(dataset), 4))
+    for source, index in positions.items():
+        scales[index] = adopt_size(sizes, index, lines[source].width, lines[source].height)
+    measure_the_rest(sizes, dataset)
 
-    rows = np.concatenate([lines[source].rows for source in positions])
-    images = np.repeat(list(positions.values()), [len(lines[source].rows) for source in positions])
-    names, numbers = _match_seen_classes(model_names, path, dataset)
-    return Predictions(names, sizes, images, rows[:, :4], rows[:, 4], numbers[rows[:, 5].astype(np.int64)])
+    found = [each for source in positions for each in lines[source].detections]
+    images = np.repeat(list(positions.values()), [len(lines[source].detections) for source in positions])
+    names, numbers = _match_seen_classes({each.class_id: each.name for each in found}, path, dataset)
+    boxes, scores = _corners(each.box for each in found) * scales[images], np.array([each.score for each in found])
+    return Predictions(names, sizes, images, boxes, scores, numbers[[each.class_id for each in found]])
 
 
-def _parse_lines(text: str, path: Path) -> tuple[dict[str, _Line], dict[int, str]]:
-    """Each source's detections, and the name of each class that occurs."""
+def _parse_lines(text: str, path: Path) -> dict[str, _Line]:
     lines: dict[str, _Line] = {}
-    names: dict[int, str] = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        record = parse_json(line, path, number)
-        try:
-            source, parsed = str(record["source"]), _parse_record(record, names)
-        except _MALFORMED:
-            raise InputError(
-                f"{path}:{number}: expected a line from `detect --json`: source, width, height, "
-                "and detections that each have a box, a score and a class_id"
-            ) from None
-        if source in lines:
-            raise InputError(f"{path}:{number}: a second line for {source}; keep one line for each image")
-        lines[source] = parsed
+    for number, written in enumerate(text.split("\n"), 1):
+        if written.strip():
+            line = parse_json(written, _Line, "a line from `detect --json`", path, number)
+            if lines.setdefault(line.source, line) is not line:
+                raise InputError(f"{path}:{number}: a second line for {line.source}; keep one line for each image")
     if not lines:
         raise InputError(f"{path}: the file is empty")
-    return lines, names
+    return lines
 
 
-def _parse_record(record: dict[str, Any], names: dict[int, str]) -> _Line:
-    width, height, found = float(record["width"]), float(record["height"]), record["detections"]
-    rows = np.array([[*each["box"], each["score"], each["class_id"]] for each in found], float).reshape(len(found), 6)
-    classes = {operator.index(each["class_id"]): str(each.get("name") or each["class_id"]) for each in found}
-    if not (width > 0 and height > 0 and np.isfinite(rows).all() and all(0 <= n < MAX_CLASSES for n in classes)):
-        raise ValueError(record)
-    names.update(classes)
-    return _Line(width, height, rows)
-
-
-def _match_seen_classes(seen: dict[int, str], path: Path, dataset: Dataset) -> tuple[Sequence[str], np.ndarray]:
+def _match_seen_classes(seen: dict[int, str | None], path: Path, dataset: Dataset) -> tuple[Sequence[str], np.ndarray]:
     """As `match_classes`, for a model of which only the classes that it detected are known."""
-    model = [seen.get(number, str(number)) for number in range(max(len(dataset.names), max(seen, default=0) + 1))]
+    model = [seen.get(number) or str(number) for number in range(max(len(dataset.names), max(seen, default=0) + 1))]
     numbers = np.arange(len(model))
     if are_numbers(dataset.names):
         return model, numbers
     if not are_numbers(model):
-        numbers[list(seen)] = match_names(list(seen.values()), dataset.names)
+        numbers[list(seen)] = match_names([model[number] for number in seen], dataset.names)
     elif len(model) > len(dataset.names):
         raise InputError(f"{path}: class {len(model) - 1} has no name and is past the dataset's last; use --names")
     elif seen:

@@ -1,0 +1,23 @@
+"""Typed JSON. msgspec checks as it parses, skips masks unread, and is several times faster than `json` here."""
+
+import re
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from yolo_engine.errors import InputError
+
+T = TypeVar("T")
+
+
+def parse_json(text: str, kind: type[T], what: str, path: Path, line: int | None = None) -> T:
+    """Parse all of `path`, or one `line` of it, as a `kind`. `what` is that kind in words. "3" and 3.0 pass for 3."""
+    try:
+        return msgspec.json.decode(text, type=kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}{f':{line}' if line else ''}: expected {what}. {error}") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        byte = re.search(r"byte (\d+)", str(error))
+        line = line or text.encode()[: int(byte[1]) if byte else None].rstrip().count(b"\n") + 1
+        raise InputError(f"{path}:{line}: expected {what}. {error}") from None
