@@ -51,16 +51,18 @@ struct Readout {
 
 // Where an image lay in the network's input. Boxes are suppressed in fractions of the image.
 struct Frame {
-  Size image, input, inner;
+  Size image, input;
+  float zoom_x, zoom_y;
 
-  YOLO_SHARED Frame(Size image_size, Size input_size, bool letterbox)
-      : image(image_size), input(input_size), inner(fitted(image_size, input_size, letterbox)) {}
+  YOLO_SHARED Frame(Size image_size, Size input_size, bool letterbox) : image(image_size), input(input_size) {
+    const Size inner = fitted(image, input, letterbox);
+    zoom_x = static_cast<float>(input.width) / static_cast<float>(inner.width);
+    zoom_y = static_cast<float>(input.height) / static_cast<float>(inner.height);
+  }
 
   // From a centre and size in fractions of the input. Darknet halves the margin exactly here, though it
   // rounded when it placed the image (correct_yolo_boxes).
   YOLO_SHARED Box<float> fractions(float x, float y, float w, float h) const {
-    const float zoom_x = static_cast<float>(input.width) / static_cast<float>(inner.width);
-    const float zoom_y = static_cast<float>(input.height) / static_cast<float>(inner.height);
     x = x * zoom_x - (zoom_x - 1) / 2, y = y * zoom_y - (zoom_y - 1) / 2;
     w = w * zoom_x / 2, h = h * zoom_y / 2;
     return {x - w, y - h, x + w, y + h};
@@ -112,6 +114,7 @@ class Slot {
   }
 
   YOLO_SHARED const Element* objectness_address() const { return object_; }
+  YOLO_SHARED const Element* classes_address() const { return classes_; }
   YOLO_SHARED float raw_objectness() const { return static_cast<float>(*object_); }
   YOLO_SHARED float raw_class(int index) const { return static_cast<float>(classes_[index * input_.channel_stride]); }
 
@@ -136,27 +139,31 @@ class Slot {
   // Corners in fractions of the image.
   YOLO_SHARED Box<float> box(const Frame& frame) const {
     const int step = head_.box_values() / 4;
+    float t[4] = {value(0), value(step), value(2 * step), value(3 * step)};
     const float columns = static_cast<float>(input_.columns), rows = static_cast<float>(input_.rows);
-    const bool in_cells = head_.kind == Head::kRegion;
-    const float w = extent(value(2 * step), 0, in_cells ? columns : static_cast<float>(frame.input.width));
-    const float h = extent(value(3 * step), 1, in_cells ? rows : static_cast<float>(frame.input.height));
-    const float x = (static_cast<float>(column_) + offset(value(0))) / columns;
-    const float y = (static_cast<float>(row_) + offset(value(step))) / rows;
-    return frame.fractions(x + head_.to_centre * w, y + head_.to_centre * h, w, h);
+    if (head_.kind == Head::kDetection) {
+      if (head_.sqrt) t[2] *= t[2], t[3] *= t[3];
+    } else {
+      if (head_.new_coords) t[2] = t[2] * t[2] * 4, t[3] = t[3] * t[3] * 4;
+      else activate(t);
+      const bool in_cells = head_.kind == Head::kRegion;
+      for (int i = 0; i < 2; ++i) t[i] = t[i] * head_.scale_x_y - (head_.scale_x_y - 1) / 2;
+      t[2] = t[2] * head_.anchors[slot_][0] / (in_cells ? columns : static_cast<float>(frame.input.width));
+      t[3] = t[3] * head_.anchors[slot_][1] / (in_cells ? rows : static_cast<float>(frame.input.height));
+    }
+    const float x = (static_cast<float>(column_) + t[0]) / columns, y = (static_cast<float>(row_) + t[1]) / rows;
+    return frame.fractions(x + head_.to_centre * t[2], y + head_.to_centre * t[3], t[2], t[3]);
   }
 
  private:
   YOLO_SHARED float value(int index) const { return static_cast<float>(box_[index * input_.channel_stride]); }
 
-  YOLO_SHARED float offset(float raw) const {
-    if (head_.kind == Head::kDetection) return raw;
-    return (head_.new_coords ? raw : logistic(raw)) * head_.scale_x_y - (head_.scale_x_y - 1) / 2;
-  }
-
-  YOLO_SHARED float extent(float raw, int axis, float whole) const {
-    if (head_.kind == Head::kDetection) return head_.sqrt ? raw * raw : raw;
-    const float factor = head_.new_coords ? raw * raw * 4 : static_cast<float>(exponential(static_cast<double>(raw)));
-    return factor * head_.anchors[slot_][axis] / whole;
+  // The logistic of the offsets and the exponential of the sizes, as one loop that a CPU does in one vector.
+  YOLO_SHARED static void activate(float (&t)[4]) {
+    double powers[4] = {-t[0], -t[1], t[2], t[3]};
+    YOLO_VECTORISE
+    for (int i = 0; i < 4; ++i) powers[i] = exponential(powers[i]);
+    for (int i = 0; i < 4; ++i) t[i] = static_cast<float>(i < 2 ? 1.0 / (1.0 + powers[i]) : powers[i]);
   }
 
   const Head& head_;

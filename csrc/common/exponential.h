@@ -33,7 +33,9 @@ YOLO_SHARED float logistic(float x) { return static_cast<float>(logistic(static_
 // A value safely below every x whose logistic exceeds p (at most 1): a filter that costs one comparison.
 YOLO_SHARED float logit_floor(float p) {
   const float lower = p * 0.99999f;
-  return lower > 1e-30f ? logf(lower / (1 - lower)) - 1e-3f : -INFINITY;
+  // A float's bits, read as a fixed-point number, are at most its binary logarithm and within 0.09 of it.
+  const float log2_odds = static_cast<float>(bit_cast<int32_t>(lower / (1 - lower))) * 0x1p-23f - 127;
+  return lower > 1e-30f ? log2_odds * 0.6931472f - 1e-3f : -INFINITY;
 }
 
 }  // namespace yolo

@@ -53,15 +53,18 @@ void require(bool condition, const char* message) {
   if (!condition) throw py::value_error(message);
 }
 
+// Whether `value` is an aligned NumPy array of T with this many axes, and has any further `flags`.
 template <class T>
-bool holds(const py::array& array) {
-  return py::isinstance<py::array_t<T>>(array) && array.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+bool holds(py::handle value, int dimensions, int flags = 0) {
+  constexpr int kAligned = 0x100;  // NPY_ARRAY_ALIGNED
+  if (!py::isinstance<py::array_t<T>>(value)) return false;
+  const auto array = py::reinterpret_borrow<py::array>(value);
+  return array.ndim() == dimensions && (array.flags() & (flags | kAligned)) == (flags | kAligned);
 }
 
 template <class T>
 const T* contiguous(const py::array& array, int dimensions) {
-  require(holds<T>(array) && array.ndim() == dimensions && array.flags() & py::array::c_style,
-          "an array has the wrong type, rank or layout");
+  require(holds<T>(array, dimensions, py::array::c_style), "an array has the wrong type, rank or layout");
   return static_cast<const T*>(array.data());
 }
 
@@ -98,32 +101,44 @@ py::array box_iou_as(void (*kernel)(const IouJob<T>&, int), const py::array& a, 
 }
 
 py::array box_iou(const py::array& a, const py::array& b, py::handle threads) {
-  return holds<float>(a) ? box_iou_as(kernels->box_iou32, a, b, threads) : box_iou_as(kernels->box_iou64, a, b, threads);
+  return holds<float>(a, 3) ? box_iou_as(kernels->box_iou32, a, b, threads) : box_iou_as(kernels->box_iou64, a, b, threads);
 }
 
 template <class T>
-py::array nms_as(std::vector<uint32_t> (*kernel)(const NmsJob<T>&, int), const py::array& boxes, const py::array& scores,
-                 const std::optional<py::array>& class_ids, double threshold, double beta, uint32_t limit,
-                 py::handle threads) {
-  const NmsJob<T> job{boxes_of<T>(boxes, 2), contiguous<T>(scores, 1),
-                      class_ids ? contiguous<int64_t>(*class_ids, 1) : nullptr, static_cast<uint32_t>(scores.size()),
-                      {threshold_as<T>(threshold), static_cast<T>(beta)}, limit};
-  require(boxes.shape(0) == scores.size() && (!class_ids || class_ids->size() == scores.size()), "the lengths differ");
-  require(scores.size() <= INT32_MAX, "the limit is 2,147,483,647 boxes");
-  const auto kept = run(class_ids && job.count >= 5'000, threads, [&](int count) { return kernel(job, count); });
+py::object nms_as(std::vector<uint32_t> (*kernel)(const NmsJob<T>&, int), py::handle corners, py::handle values,
+                  py::handle ids, double threshold, double beta, uint32_t limit, py::handle threads) {
+  constexpr int kPacked = py::array::c_style;
+  const bool per_class = !ids.is_none();
+  if (!holds<T>(values, 1, kPacked) || (per_class && !holds<int64_t>(ids, 1, kPacked))) return py::none();
+  const auto boxes = py::reinterpret_borrow<py::array>(corners), scores = py::reinterpret_borrow<py::array>(values);
+  const auto class_ids = py::reinterpret_borrow<py::array>(per_class ? ids : values);
+  const py::ssize_t count = scores.shape(0);
+  if (boxes.shape(0) != count || boxes.shape(1) != 4 || class_ids.shape(0) != count) return py::none();
+  require(count <= INT32_MAX, "the limit is 2,147,483,647 boxes");
+
+  const NmsJob<T> job{static_cast<const Box<T>*>(boxes.data()), static_cast<const T*>(scores.data()),
+                      per_class ? static_cast<const int64_t*>(class_ids.data()) : nullptr,
+                      static_cast<uint32_t>(count), {threshold_as<T>(threshold), static_cast<T>(beta)}, limit};
+  const auto kept = run(per_class && count >= 20'000, threads, [&](int team) { return kernel(job, team); });
   py::array_t<int64_t> out(kept.size());
   std::copy(kept.begin(), kept.end(), out.mutable_data());
   return std::move(out);
 }
 
-py::array nms(const py::array& boxes, const py::array& scores, const std::optional<py::array>& class_ids,
-              double threshold, double beta, uint32_t limit, py::handle threads) {
-  return holds<float>(boxes) ? nms_as(kernels->nms32, boxes, scores, class_ids, threshold, beta, limit, threads)
-                             : nms_as(kernels->nms64, boxes, scores, class_ids, threshold, beta, limit, threads);
+// None unless the arguments are contiguous arrays of fitting types and shapes.
+py::object nms(py::handle boxes, py::handle scores, py::handle class_ids, double threshold, double beta, uint32_t limit,
+               py::handle threads) {
+  if (holds<float>(boxes, 2, py::array::c_style)) {
+    return nms_as(kernels->nms32, boxes, scores, class_ids, threshold, beta, limit, threads);
+  }
+  if (holds<double>(boxes, 2, py::array::c_style)) {
+    return nms_as(kernels->nms64, boxes, scores, class_ids, threshold, beta, limit, threads);
+  }
+  return py::none();
 }
 
 HeadInput<float> input_of(const Head& head, const py::array& raw, int64_t images) {
-  require(holds<float>(raw) && raw.ndim() == 4 && raw.shape(0) == images, "a head's input is float32 [B, C, H, W]");
+  require(holds<float>(raw, 4) && raw.shape(0) == images, "a head's input is float32 [B, C, H, W]");
   require(head.accepts(raw.shape(1), raw.shape(2), raw.shape(3)), "a head's input has the wrong shape");
   return head_input(head, static_cast<const float*>(raw.data()), raw.shape(2), raw.shape(3),
                     {float_stride(raw, 0), float_stride(raw, 1), float_stride(raw, 2), float_stride(raw, 3)});
@@ -175,7 +190,7 @@ Image image_of(const py::array& array, int64_t channels) {
 
 // The last three axes of `out`.
 Canvas canvas_of(py::array& out, int dimensions) {
-  require(holds<float>(out) && out.ndim() == dimensions, "the output has the wrong type or rank");
+  require(holds<float>(out, dimensions), "the output has the wrong type or rank");
   const int c = dimensions - 3;
   return {static_cast<float*>(out.mutable_data()), checked_size(out.shape(c + 2), out.shape(c + 1)),
           float_stride(out, c), float_stride(out, c + 1), float_stride(out, c + 2)};

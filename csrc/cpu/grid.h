@@ -11,12 +11,15 @@ namespace yolo::YOLO_ISA {
 template <class T>
 class Grid {
  public:
-  // `box_at(i)` gives each of `count` boxes.
-  template <class BoxAt>
-  Grid(uint32_t count, BoxAt box_at) {
+  // A rectangle of cells: the leftmost of its top and of its bottom row, and how many there are in a row.
+  struct Patch {
+    uint32_t first, last, width;
+  };
+
+  Grid(const Box<T>* boxes, uint32_t count) {
     Span xs, ys;
     for (uint64_t sample = 0; sample < kSamples; ++sample) {
-      const Box<T>& box = box_at(static_cast<uint32_t>(sample * count / kSamples));
+      const Box<T>& box = boxes[sample * count / kSamples];
       xs.add(centre(box.x1, box.x2)), ys.add(centre(box.y1, box.y2));
     }
     // Starting a row costs about as much as testing a few vectors, so cells are tall and narrow.
@@ -27,10 +30,12 @@ class Grid {
   }
 
   uint32_t cells() const { return static_cast<uint32_t>(x_.cells) * y_.cells; }
-  int column(T x) const { return x_.cell(x); }
-  int row(T y) const { return y_.cell(y); }
-  uint32_t cell(int row, int column) const { return static_cast<uint32_t>(row) * x_.cells + column; }
-  uint32_t cell(const Box<T>& box) const { return cell(row(centre(box.y1, box.y2)), column(centre(box.x1, box.x2))); }
+  uint32_t columns() const { return x_.cells; }
+  uint32_t cell(const Box<T>& box) const { return cell(centre(box.x1, box.x2), centre(box.y1, box.y2)); }
+  Patch patch(const Box<T>& region) const {
+    const uint32_t width = x_.cell(region.x2) - x_.cell(region.x1) + 1;
+    return {cell(region.x1, region.y1), cell(region.x1, region.y2), width};
+  }
 
  private:
   // Chosen with benchmarks/test_nms.py.
@@ -61,8 +66,10 @@ class Grid {
         start = span.start(), scale = count / span.length(), last = static_cast<T>(count - 1), cells = count;
       }
     }
-    int cell(T value) const { return cells > 1 ? static_cast<int>(clamp((value - start) * scale, T(0), last)) : 0; }
+    int cell(T value) const { return static_cast<int>(clamp((value - start) * scale, T(0), last)); }
   };
+
+  uint32_t cell(T x, T y) const { return y_.cell(y) * columns() + x_.cell(x); }
 
   Axis x_, y_;
 };

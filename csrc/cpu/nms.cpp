@@ -28,6 +28,9 @@ class Field {
 
   void put(uint32_t place, const Box<T>& box) { blocks_[place / kWidth].set(place % kWidth, box); }
   Box<T> get(uint32_t place) const { return blocks_[place / kWidth].get(place % kWidth); }
+  void prefetch(uint32_t place) const {
+    __builtin_prefetch(blocks_[place / kWidth].x1), __builtin_prefetch(blocks_[place / kWidth].x2);
+  }
   bool is_struck(uint32_t place) const { return struck_[place / kWidth] >> place % kWidth & 1; }
 
   // Strikes out what `box` suppresses in the blocks that hold the places from `begin` up to `end`.
@@ -70,33 +73,48 @@ void suppress_in_order(const NmsJob<T>& job, const Member* members, uint32_t cou
 
 template <bool kDiou, class T, class Member>
 void suppress_on_grid(const NmsJob<T>& job, const Member* members, uint32_t count, Field<T> field, uint8_t* kept) {
-  const auto box_at = [members, boxes = job.boxes](uint32_t i) -> const Box<T>& { return boxes[members[i].index]; };
-  const Grid<T> grid(count, box_at);
-
-  // A counting sort by cell. It moves each start to its cell's end, which is the next cell's start.
-  const Buffer<uint32_t> places(count), starts(grid.cells() + 1);
-  uint32_t* const next = starts.data() + 1;
-  std::fill_n(starts.data(), grid.cells() + 1, 0);
+  const Buffer<Box<T>> box_buffer(count);
+  Box<T>* const boxes = box_buffer.data();
   T widest = 0, tallest = 0;
   for (uint32_t i = 0; i < count; ++i) {
-    const Box<T>& box = box_at(i);
+    const Box<T> box = boxes[i] = job.boxes[members[i].index];
     widest = greater(widest, box.x2 - box.x1), tallest = greater(tallest, box.y2 - box.y1);
-    ++next[places[i] = grid.cell(box)];
   }
-  exclusive_sum(next, grid.cells());
-  for (uint32_t i = 0; i < count; ++i) field.put(places[i] = next[places[i]]++, box_at(i));
+  const Grid<T> grid(boxes, count);
+  const Buffer<uint32_t> place_buffer(count), start_buffer(grid.cells() + 1);
+  uint32_t *const places = place_buffer.data(), *const starts = start_buffer.data();
+  for (uint32_t i = 0; i < count; ++i) places[i] = grid.cell(boxes[i]);
+  starts[0] = 0;
+  counting_sort(
+      count, starts + 1, grid.cells(), [=](size_t i) { return places[i]; },
+      [&](size_t i, uint32_t place) { places[i] = place, field.put(place, boxes[i]); });
 
+  // A few boxes at a time: first find where each must look, which depends on nothing that the others do.
+  constexpr uint32_t kAhead = 32;
   const Reach<T> reach(job.rule.threshold, widest, tallest);
-  for (uint32_t i = 0, room = job.limit; i < count && room; ++i) {
-    if (field.is_struck(places[i])) continue;
-    kept[members[i].index] = 1, --room;
-    if (kDiou) field.retire(places[i]);
-    const Box<T> box = box_at(i);
-    if (!(box.x1 < box.x2 && box.y1 < box.y2)) continue;
-    const Box<T> near = reach.around(box);
-    const int left = grid.column(near.x1), right = grid.column(near.x2), bottom = grid.row(near.y2);
-    for (int row = grid.row(near.y1); row <= bottom; ++row) {
-      field.template strike<kDiou>(box, starts[grid.cell(row, left)], starts[grid.cell(row, right) + 1]);
+  for (uint32_t first = 0, room = job.limit; first < count; first += kAhead) {
+    uint32_t standing = 0;
+    for (uint32_t i = 0; i < std::min(kAhead, count - first); ++i) {
+      standing |= uint32_t{!field.is_struck(places[first + i])} << i;
+    }
+    typename Grid<T>::Patch patches[kAhead];
+    for_each_bit(standing, [&](int i) {
+      patches[i] = grid.patch(reach.around(boxes[first + i]));
+      __builtin_prefetch(starts + patches[i].first);
+      field.prefetch(places[first + i]);
+    });
+    for (; standing; standing &= standing - 1) {
+      const uint32_t i = first + __builtin_ctz(standing);
+      if (field.is_struck(places[i])) continue;
+      if (room-- == 0) return;
+      kept[members[i].index] = 1;
+      if (kDiou) field.retire(places[i]);
+      const Box<T> box = boxes[i];
+      if (!(box.x1 < box.x2 && box.y1 < box.y2)) continue;
+      const auto patch = patches[i - first];
+      for (uint32_t cell = patch.first; cell <= patch.last; cell += grid.columns()) {
+        field.template strike<kDiou>(box, starts[cell], starts[cell + patch.width]);
+      }
     }
   }
 }
@@ -129,11 +147,13 @@ void suppress_each_class(const NmsJob<T>& job, const Ranked* ranked, uint32_t co
   for (uint32_t i = 0; i < count; ++i) {
     items[i] = {static_cast<uint64_t>(job.class_ids[ranked[i].index]), ranked[i].index};
   }
-  const Keyed<uint64_t>* members = radix_sort(items.data(), items.data() + count, count);
+  const Keyed<uint64_t>* members = stable_sort(items.data(), items.data() + count, count);
   const Buffer<uint32_t> starts(count + 1);
   uint32_t classes = 1;
   starts[0] = 0;
-  for (uint32_t i = 1; i < count; ++i) starts[classes] = i, classes += members[i].key != members[i - 1].key;
+  for (uint32_t i = 1; i < count; ++i) {
+    if (members[i].key != members[i - 1].key) starts[classes++] = i;
+  }
   starts[classes] = count;
   parallel_for(classes, threads,
                [&](int64_t i) { suppress_class(job, members + starts[i], starts[i + 1] - starts[i], kept); });
@@ -147,11 +167,10 @@ std::vector<uint32_t> nms(const NmsJob<T>& job, int threads) {
   const Buffer<Ranked> items(size_t{2} * job.count);
   uint32_t count = 0;
   for (uint32_t i = 0; i < job.count; ++i) {
-    items[count] = {rank_key(job.scores[i]), i};
-    count += is_finite(job.scores[i]) & is_finite(job.boxes[i]);
+    if (is_finite(job.scores[i]) && is_finite(job.boxes[i])) items[count++] = {rank_key(job.scores[i]), i};
   }
   if (count == 0) return {};
-  const Ranked* ranked = radix_sort(items.data(), items.data() + job.count, count);
+  const Ranked* ranked = stable_sort(items.data(), items.data() + job.count, count);
 
   const bool keeps_all = job.rule.threshold >= 1;
   std::vector<uint8_t> kept(job.count, keeps_all);
@@ -160,7 +179,9 @@ std::vector<uint32_t> nms(const NmsJob<T>& job, int threads) {
 
   std::vector<uint32_t> result(count);
   uint32_t total = 0;
-  for (uint32_t i = 0; i < count; ++i) result[total] = ranked[i].index, total += kept[ranked[i].index];
+  in_stages(
+      count, [&](size_t i) { return kept[ranked[i].index]; }, [](uint32_t flag) { return flag; },
+      [&](size_t i, uint32_t flag) { result[total] = ranked[i].index, total += flag; });
   result.resize(std::min(total, job.limit));
   return result;
 }

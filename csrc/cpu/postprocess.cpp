@@ -1,5 +1,6 @@
 // Threshold, decode and NMS in one call. Raw values are filtered first, so only what can pass is ever decoded.
 #include <algorithm>
+#include <utility>
 
 #include "kernels.h"
 #include "parallel.h"
@@ -18,110 +19,128 @@ void store_narrowed(float* to, Vector<double> values) {
   store(to, __builtin_convertvector(values, Vector<float, kDoubles>));
 }
 
+// In place. There must be room for a vector past the end.
+void apply_logistic(float* values, int count) {
+  std::fill_n(values + count, kDoubles, 0.0f);
+  for (int i = 0; i < count; i += kDoubles) {
+    store_narrowed(values + i, logistic<Vector<uint64_t>>(load_widened(values + i)));
+  }
+}
+
 struct Candidates {
   std::vector<Box<float>> boxes;  // fractions of the image
   std::vector<float> scores;
   std::vector<int64_t> class_ids;
 };
 
-// Adds one head's candidates in one image.
+// Adds one head's candidates in one image. Slots go through each step a few dozen at a time, so that the
+// exponentials fill vectors and the waits for memory overlap.
 class HeadReader {
  public:
   HeadReader(const PostprocessJob& job, size_t head, int64_t image, Candidates& found)
       : head_(job.heads[head]), input_(job.inputs[head]), frame_(job.frames[image]), readout_(job.readout),
-        image_(image), found_(found), ids_(head_.classes), values_(head_.classes + kDoubles),
+        image_(image), found_(found), ids_(kListed + head_.classes), values_(kListed + head_.classes + kDoubles),
         terms_(head_.classes + kDoubles) {}
 
   void read() {
     const float floor = head_.objectness_floor(readout_.conf);
     const int columns = input_.columns, cells = input_.rows * columns;
-    const bool one_run = input_.row_stride == columns * input_.column_stride;
+    const int run = input_.row_stride == columns * input_.column_stride ? cells : columns;
     for (int slot = 0; slot < head_.slots; ++slot) {
-      const auto read_cell = [&](int cell) { read_slot({head_, input_, image_, slot, cell / columns, cell % columns}); };
       if (!head_.gated()) {
-        for (int cell = 0; cell < cells; ++cell) read_cell(cell);
+        for (int cell = 0; cell < cells; ++cell) enqueue(slot, cell);
         continue;
       }
-      const int run = one_run ? cells : columns;
       for (int first = 0; first < cells; first += run) {
         const float* plane = Slot<float>(head_, input_, image_, slot, first / columns, 0).objectness_address();
-        for_each_above(plane, input_.column_stride, run, floor, [&](int i) { read_cell(first + i); });
+        for_each_above(plane, input_.column_stride, run, floor, [&](int i) { enqueue(slot, first + i); });
       }
     }
+    read_queue();
   }
 
  private:
-  template <class Visit>
-  static void for_each_above(const float* values, int64_t stride, int count, float floor, Visit visit) {
-    int i = 0;
-    for (; stride == 1 && i + kLanes<float> <= count; i += kLanes<float>) {
-      for_each_bit(bits_above(load(values + i), splat(floor)), [&](int lane) { visit(i + lane); });
-    }
-    for (; i < count; ++i) {
-      if (values[i * stride] > floor) visit(i);
+  static constexpr int kQueued = 64, kListed = 128;
+
+  struct Position {
+    int slot, row, column;
+  };
+
+  Slot<float> slot_at(int queued) const {
+    return {head_, input_, image_, queue_[queued].slot, queue_[queued].row, queue_[queued].column};
+  }
+
+  void enqueue(int slot, int cell) {
+    queue_[queued_++] = {slot, cell / input_.columns, cell % input_.columns};
+    if (queued_ == kQueued) read_queue();
+  }
+
+  void read_queue() {
+    const int queued = std::exchange(queued_, 0);
+    for (int i = 0; i < queued; ++i) objectness_[i] = slot_at(i).raw_objectness();
+    if (!head_.raw_objectness()) apply_logistic(objectness_, queued);
+    for (int first = 0, last = 0; first < queued; first = last) {
+      int listed = 0;
+      for (; last < queued && listed < kListed; ++last) ends_[last] = listed = list_classes(last, listed);
+      if (head_.scoring == Head::kLogistic) apply_logistic(values_.data(), listed);
+      for (int i = first, begin = 0; i < last; begin = ends_[i++]) {
+        if (begin < ends_[i]) add_candidates(i, begin, ends_[i]);
+      }
     }
   }
 
-  void read_slot(const Slot<float>& slot) {
-    const float objectness = slot.objectness(), conf = readout_.conf;
-    if (head_.gated() && !(objectness > conf)) return;
-    if (readout_.best_in_cell && !slot.best_in_cell(image_)) return;
-    const int listed = head_.scoring == Head::kLogistic ? list_logistic(slot, logit_floor(conf / objectness))
-                       : head_.scoring == Head::kSoftmax ? list_softmax(slot)
-                                                         : list_raw(slot);
-    if (listed == 0) return;
+  // Appends the classes of a queued slot that may pass to `ids_`, and their values to `values_`. Returns the new end.
+  int list_classes(int queued, int end) {
+    const Slot<float> slot = slot_at(queued);
+    if (head_.gated() && !(objectness_[queued] > readout_.conf)) return end;
+    if (readout_.best_in_cell && !slot.best_in_cell(image_)) return end;
+    const float needed = readout_.conf / objectness_[queued];
+    const float* from = slot.classes_address();
+    int64_t stride = input_.channel_stride;
+    if (head_.scoring == Head::kSoftmax) from = softmax(slot, &values_[end]), stride = 1;
 
-    const float certainty = slot.certainty();
-    int passed = 0;
-    for (int i = 0; i < listed; ++i) {
-      const float score = class_score(objectness, values_[i], certainty);
-      ids_[passed] = ids_[i], values_[passed] = score;
-      passed += passes(score, conf);
+    int32_t* const ids = ids_.data();
+    float* const values = values_.data();
+    const auto list = [&](int k) { ids[end] = k, values[end++] = from[k * stride]; };
+    if (head_.scoring == Head::kLogistic) {
+      for_each_above(from, stride, head_.classes, logit_floor(needed), list);
+    } else if (objectness_[queued] > 0 && needed > 1e-30f && readout_.conf > 1e-30f) {
+      for_each_above(from, stride, head_.classes, lesser(needed, 1e30f) * 0.99999f, list);
+    } else {  // two negative values can multiply to a good score
+      for (int k = 0; k < head_.classes; ++k) list(k);
     }
-    if (passed == 0) return;
-    const Box<float> box = slot.box(frame_);
-    if (!is_finite(frame_.pixels(box, false))) return;
-
-    if (readout_.best_class) return add(box, std::max_element(values_.data(), values_.data() + passed) - values_.data());
-    for (int i = 0; i < passed; ++i) add(box, i);
+    return end;
   }
 
-  void add(const Box<float>& box, size_t listed) {
-    found_.boxes.push_back(box), found_.scores.push_back(values_[listed]), found_.class_ids.push_back(ids_[listed]);
-  }
-
-  // Each of these lists the classes that may pass in `ids_`, and their probabilities in `values_`.
-  int list_raw(const Slot<float>& slot) {
-    for (int k = 0, classes = head_.classes; k < classes; ++k) ids_[k] = k, values_[k] = slot.raw_class(k);
-    return head_.classes;
-  }
-
-  int list_logistic(const Slot<float>& slot, float floor) {
-    int listed = 0;
-    for (int k = 0, classes = head_.classes; k < classes; ++k) {
-      ids_[listed] = k;
-      listed += slot.raw_class(k) > floor;
-    }
-    for (int i = 0; i < listed; i += kDoubles) {
-      Vector<double> logits;
-      for (int lane = 0; lane < kDoubles; ++lane) logits[lane] = slot.raw_class(ids_[std::min(i + lane, listed - 1)]);
-      store_narrowed(&values_[i], logistic<Vector<uint64_t>>(logits));
-    }
-    return listed;
-  }
-
-  int list_softmax(const Slot<float>& slot) {
-    const int classes = list_raw(slot);
-    std::fill_n(&values_[classes], kDoubles, 0.0f);
+  const float* softmax(const Slot<float>& slot, float* out) {
+    const int classes = head_.classes;
     float largest = -INFINITY;
-    for (int k = 0; k < classes; ++k) largest = greater(values_[k], largest);
+    for (int k = 0; k < classes; ++k) largest = greater(out[k] = slot.raw_class(k), largest);
+    std::fill_n(out + classes, kDoubles, 0.0f);
     for (int k = 0; k < classes; k += kDoubles) {
-      store(&terms_[k], softmax_term<Vector<uint64_t>>(load_widened(&values_[k]), largest));
+      store(&terms_[k], softmax_term<Vector<uint64_t>>(load_widened(out + k), largest));
     }
     double sum = 0;
     for (int k = 0; k < classes; ++k) sum += terms_[k];
-    for (int k = 0; k < classes; k += kDoubles) store_narrowed(&values_[k], load(&terms_[k]) / sum);
-    return classes;
+    for (int k = 0; k < classes; k += kDoubles) store_narrowed(out + k, load(&terms_[k]) / sum);
+    return out;
+  }
+
+  void add_candidates(int queued, int begin, int end) {
+    const Slot<float> slot = slot_at(queued);
+    const Box<float> box = slot.box(frame_);
+    if (!is_finite(frame_.pixels(box, false))) return;
+    const float certainty = slot.certainty();
+    const size_t before = found_.scores.size();
+    for (int i = begin; i < end; ++i) {
+      const float score = class_score(objectness_[queued], values_[i], certainty);
+      if (!passes(score, readout_.conf)) continue;
+      if (!readout_.best_class || found_.scores.size() == before) {
+        found_.boxes.push_back(box), found_.scores.push_back(score), found_.class_ids.push_back(ids_[i]);
+      } else if (score > found_.scores.back()) {
+        found_.scores.back() = score, found_.class_ids.back() = ids_[i];
+      }
+    }
   }
 
   const Head& head_;
@@ -130,6 +149,11 @@ class HeadReader {
   const Readout readout_;
   const int64_t image_;
   Candidates& found_;
+
+  int queued_ = 0;
+  Position queue_[kQueued];
+  float objectness_[kQueued + kDoubles];
+  int ends_[kQueued];  // of each queued slot's classes in the two lists
   const Buffer<int32_t> ids_;
   const Buffer<float> values_;
   const Buffer<double> terms_;

@@ -78,8 +78,28 @@ YOLO_SHARED uint32_t bits_above(V a, V b) {
 
 // Calls visit(i) for each set bit i, lowest first.
 template <class Visit>
-YOLO_SHARED void for_each_bit(uint32_t bits, Visit visit) {
-  for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
+YOLO_SHARED void for_each_bit(uint64_t bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctzll(bits));
+}
+
+// Calls visit(i), in order, for each values[i * stride] that is above `floor`.
+template <class Visit>
+YOLO_SHARED void for_each_above(const float* values, int64_t stride, int count, float floor, Visit visit) {
+  constexpr int lanes = kLanes<float>;
+  for (int first = 0; first < count; first += 64) {
+    const float* const run = values + first * stride;
+    const int length = lesser(count - first, 64);
+    uint64_t bits = 0;
+    int i = 0;
+    for (; stride == 1 && i + lanes <= length; i += lanes) bits |= uint64_t{bits_above(load(run + i), splat(floor))} << i;
+    for (; i + lanes <= length; i += lanes) {
+      Vector<float> gathered{};
+      for (int lane = 0; lane < lanes; ++lane) gathered[lane] = run[(i + lane) * stride];
+      bits |= uint64_t{bits_above(gathered, splat(floor))} << i;
+    }
+    for (; i < length; ++i) bits |= uint64_t{run[i * stride] > floor} << i;
+    for_each_bit(bits, [&](int bit) { visit(first + bit); });
+  }
 }
 
 template <class Count>

@@ -80,7 +80,7 @@ def test_equals_the_reference_around_vector_edges(kernels, count, dtype):
 
 
 def test_a_job_large_enough_for_threads_given_with_strides(kernels):
-    boxes, scores, classes = (array[::2] for array in scene(0, 10_400, canvas=150))
+    boxes, scores, classes = (array[::2] for array in scene(0, 40_400, canvas=100))
     kept = kernels.batched_nms(boxes, scores, classes, 0.2)
     np.testing.assert_array_equal(kept, reference.batched_nms(boxes, scores, classes, 0.2))
 

@@ -10,15 +10,15 @@ def default_threads() -> int: ...
 def select(name: str, /) -> None: ...
 def box_iou(a: ndarray, b: ndarray, threads: _Threads, /) -> ndarray: ...
 def nms(
-    boxes: ndarray,
-    scores: ndarray,
-    class_ids: ndarray | None,
+    boxes: object,
+    scores: object,
+    class_ids: object,
     threshold: float,
     beta: float,
     limit: int,
     threads: _Threads,
     /,
-) -> ndarray: ...
+) -> ndarray | None: ...
 def postprocess(
     outputs: Sequence[ndarray],
     heads: Sequence[bytes],

@@ -35,14 +35,14 @@ def all_like(results: Iterable[np.ndarray], model: Array) -> Iterable[Array]:
     return tensors if model.is_cpu else [tensor.to(model.device) for tensor in tensors]
 
 
-def like(result: np.ndarray, model: Array) -> Array:
+def like(result: Array, model: Array) -> Array:
     (converted,) = all_like((result,), model)
     return converted
 
 
 def as_dtype(array: np.ndarray, dtype: np.dtype, order: str = "C") -> np.ndarray:
     """Real numbers as an aligned array of `dtype`: contiguous or, with order "K", of any strides."""
-    if array.dtype is dtype:
+    if array.dtype == dtype:
         flags = array.flags
         if flags.aligned and (flags.c_contiguous or order == "K"):
             return array

@@ -68,14 +68,18 @@ def _suppress(
     boxes: Array, scores: Array, idxs: Array | None, threshold: float, diou_beta: float | None, cap: int | None
 ) -> Array:
     beta, limit = checks.suppression(threshold, diou_beta, cap)
+    native = backend.native()
+    if native:  # at a hundred boxes, looking the arrays over in Python would cost as much as the job
+        kept = backend.cpu.nms(boxes, scores, idxs, threshold, beta, limit, backend.threads)
+        if kept is not None:
+            return kept
     corners, values = arrays.floats(boxes, scores)
     classes = None if idxs is None else _class_ids(arrays.to_numpy(idxs))
     checks.scored_boxes(corners, values, classes)
-    if not backend.native():
+    if not native:
         classes = np.zeros(len(values), np.int64) if classes is None else classes
         return reference.batched_nms(boxes, scores, classes, threshold, diou_beta=diou_beta, max_detections=cap)
-    kept = backend.cpu.nms(corners, values, classes, threshold, beta, limit, backend.threads)
-    return kept if corners is boxes else arrays.like(kept, boxes)
+    return arrays.like(backend.cpu.nms(corners, values, classes, threshold, beta, limit, backend.threads), boxes)
 
 
 def _class_ids(idxs: np.ndarray) -> np.ndarray:

@@ -76,8 +76,10 @@ def decode(
     best_in_cell: bool = False,
 ) -> BoxBatch:
     """The twin of `ops.decode`."""
-    choices = {"letterbox": letterbox, "best_class": best_class, "best_in_cell": best_in_cell, "clip": False}
-    return postprocess(outputs, heads, size, image_sizes, conf=conf, iou=1, max_detections=None, **choices)
+    return postprocess(
+        outputs, heads, size, image_sizes, letterbox=letterbox, conf=conf, iou=1.0, best_class=best_class,
+        best_in_cell=best_in_cell, clip=False,
+    )  # fmt: skip
 
 
 def _read_v1(values: np.ndarray, head: Head) -> _Grid:
