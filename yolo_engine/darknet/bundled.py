@@ -1,0 +1,28 @@
+"""Finding the cfgs that come with the package."""
+
+from pathlib import Path
+
+from yolo_engine.errors import InputError
+from yolo_engine.files import PathLike
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+BUNDLED = _PACKAGE if (_PACKAGE / "cfg").is_dir() else _PACKAGE.parent
+"""The folder that holds cfg/ and weights/: the package in a wheel, the repository in a checkout."""
+
+
+def bundled_cfgs() -> dict[str, Path]:
+    """The bundled cfgs by name, in alphabetical order."""
+    return dict(sorted((path.stem, path) for path in (BUNDLED / "cfg").glob("*.cfg")))
+
+
+def find_cfg(path_or_name: PathLike) -> Path:
+    """The file meant by a path, or by `yolov1`, `yolov1.cfg` or `cfg/yolov1.cfg`. The user's own file comes first."""
+    path = Path(path_or_name).expanduser()
+    if path.exists() and not path.is_dir():
+        return path
+    name, bundled = path.name.removesuffix(".cfg"), bundled_cfgs()
+    if path.parent in (Path(), Path("cfg")) and name in bundled:
+        return bundled[name]
+    problem = "this is a folder" if path.is_dir() else "no such file"
+    raise InputError(f"{path_or_name}: {problem}; give a .cfg file or one of {', '.join(bundled)}")

@@ -1,0 +1,101 @@
+"""The layers that turn a network's numbers into boxes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from yolo_engine.darknet.learned import Connected, Weighted
+from yolo_engine.darknet.options import Section
+from yolo_engine.darknet.spec import IMAGE, Layer, Site
+from yolo_engine.ops.types import Head
+
+MAX_ANCHORS = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadLayer(Layer):
+    """A head. Its shape is that of its raw input, and its training keys are in `section`."""
+
+    head: Head
+    anchors: tuple[tuple[float, float], ...] = field(default=(), compare=False)  # all, before the mask
+    mask: tuple[int, ...] = field(default=(), compare=False)  # which of them `head.anchors` are
+    diou_beta: float | None = field(default=None, compare=False)  # None for plain NMS
+
+    @property
+    def detail(self) -> str:
+        return f"{self.head.slots} boxes a cell, {self.head.classes} classes"
+
+
+def detection(site: Site) -> HeadLayer:
+    section = site.section
+    classes = section.integer("classes", 1, low=1)
+    side = section.integer("side", 7, low=1)
+    num = section.integer("num", 1, low=1, high=MAX_ANCHORS)
+    section.integer("coords", 4, low=4, high=4)
+    needed = side**2 * (classes + 5 * num)
+    _require(site, site.input.size, needed, f"{side} x {side} cells x ({classes} classes + 5 x {num} boxes)")
+    head = Head("detection", classes, softmax=section.flag("softmax"), side=side, num=num, sqrt=section.flag("sqrt"))
+    return HeadLayer(**site.common(site.input), head=head)
+
+
+def region(site: Site) -> HeadLayer:
+    section = site.section
+    section.integer("coords", 4, low=4, high=4)
+    mask = tuple(range(_num(section)))
+    return _anchored(site, mask, None, kind="region", softmax=section.flag("softmax"))
+
+
+def yolo(site: Site) -> HeadLayer:
+    return _masked(site, kind="yolo", new_coords=site.section.flag("new_coords"))
+
+
+def gaussian_yolo(site: Site) -> HeadLayer:
+    point = site.section.choice("yolo_point", ("center", "left_top", "right_bottom"), "center")
+    return _masked(site, kind="gaussian", point=point)
+
+
+def _masked(site: Site, **settings: Any) -> HeadLayer:
+    section = site.section
+    mask = section.integers("mask", range(_num(section)))
+    nms = section.choice("nms_kind", ("default", "greedynms", "diounms", "cornersnms"), "default")
+    # Despite its name, greedynms is DIoU-NMS with a fixed exponent (box_diou in AlexeyAB's box.c).
+    diou_beta = {"greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, low=0)}.get(nms)
+    return _anchored(site, mask, diou_beta, scale_x_y=section.number("scale_x_y", 1), **settings)
+
+
+def _anchored(site: Site, mask: tuple[int, ...], diou_beta: float | None, **settings: Any) -> HeadLayer:
+    classes = site.section.integer("classes", 20, low=1)
+    anchors = _anchors(site.section, mask)
+    entries = 9 if settings["kind"] == "gaussian" else 5
+    needed = len(mask) * (entries + classes)
+    _require(site, site.input.channels, needed, f"{len(mask)} anchors x ({entries} + {classes} classes)")
+    head = Head(classes=classes, anchors=tuple(anchors[i] for i in mask), **settings)
+    return HeadLayer(**site.common(site.input), head=head, anchors=anchors, mask=mask, diou_beta=diou_beta)
+
+
+def _num(section: Section) -> int:
+    return section.integer("num", 1, low=1, high=MAX_ANCHORS)
+
+
+def _anchors(section: Section, mask: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
+    """The first `num` anchors, and more if the mask names more, where Darknet reads past its array."""
+    values = section.numbers("anchors", [0.5] * 2 * _num(section))
+    if len(values) % 2 or min(values) < 0:
+        raise section.error("anchors must be pairs of width and height, none negative", "anchors")
+    anchors = tuple(zip(values[::2], values[1::2], strict=True))
+    for index in mask:
+        if not 0 <= index < len(anchors):
+            key = "mask" if "mask" in section.options else "num"
+            raise section.error(f"{key} asks for anchor {index}, but anchors lists only 0 to {len(anchors) - 1}", key)
+    return anchors[: max(_num(section), max(mask) + 1)]
+
+
+def _require(site: Site, found: int, needed: int, reason: str) -> None:
+    """Refuse a head whose input is the wrong size, at the line that has to change."""
+    if found == needed:
+        return
+    head, feeder = site.section, None if site.previous == IMAGE else site.earlier[-1]
+    if isinstance(feeder, Weighted) and found == feeder.shape.channels:
+        key = "output" if isinstance(feeder, Connected) else "filters"
+        problem = f"has {key}={found}, but the [{head.name}] on line {head.line} needs {needed}: {reason}"
+        raise feeder.section.error(f"{problem}; set {key}={needed}", key)
+    raise head.error(f"gets {found} values from the layer before it, but needs {needed}: {reason}")

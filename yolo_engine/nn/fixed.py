@@ -1,0 +1,58 @@
+"""Layers that rearrange or rescale one input."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from yolo_engine.darknet import fixed
+from yolo_engine.nn.activations import ACTIVATIONS
+from yolo_engine.nn.layer import Layer
+
+
+class Reorg(Layer[fixed.Reorg]):
+    """Darknet's reorg_cpu. For [reorg] it is handed the input's shape where it expects the output's.
+
+    That mixes distant cells, unlike `pixel_unshuffle`, and YOLOv2's weights were trained on the mixture.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, c, h, w = x.shape
+        s, scrambled = self.spec.stride, self.spec.scrambled
+        if self.spec.reverse:
+            blocks = (s, s, c // s**2, h, w) if scrambled else (s, s, c // s**4, h * s, w * s)
+            return x.reshape(batch, *blocks).permute(0, 3, 4, 1, 5, 2).reshape(batch, c // s**2, h * s, w * s)
+        blocks = (c // s**2, h, s, w, s) if scrambled else (c, h // s, s, w // s, s)
+        return x.reshape(batch, *blocks).permute(0, 3, 5, 1, 2, 4).reshape(batch, c * s**2, h // s, w // s)
+
+
+class Upsample(Layer[fixed.Upsample]):
+    def forward(self, x: Tensor) -> Tensor:
+        stride, scale = self.spec.stride, self.spec.scale
+        if stride < 0:
+            return F.avg_pool2d(x, -stride) * (scale * stride**2)
+        return F.interpolate(x if scale == 1 else x * scale, scale_factor=float(stride), mode="nearest")
+
+
+class Crop(Layer[fixed.Crop]):
+    """The centre, in training too: Darknet's random shift and flip here would move an image away from its boxes."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = self.spec.height, self.spec.width
+        top, left = (x.shape[2] - height) // 2, (x.shape[3] - width) // 2
+        x = x[:, :, top : top + height, left : left + width]
+        return 2 * x - 1 if self.spec.adjust else x
+
+
+class Dropout(Layer[fixed.Dropout]):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.spec.probability) if self.training else x
+
+
+class Softmax(Layer[fixed.Softmax]):
+    def forward(self, x: Tensor) -> Tensor:
+        runs = x.reshape(x.shape[0], self.spec.groups, -1)
+        return (runs / self.spec.temperature).softmax(2).reshape(x.shape)
+
+
+class Activation(Layer[fixed.Activation]):
+    def forward(self, x: Tensor) -> Tensor:
+        return ACTIVATIONS[self.spec.activation](x.clone())

@@ -1,0 +1,192 @@
+"""A cfg as a torch module."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from yolo_engine import darknet
+from yolo_engine.darknet import Architecture, Header
+from yolo_engine.darknet.spec import IMAGE
+from yolo_engine.errors import InputError, notice
+from yolo_engine.files import PathLike
+from yolo_engine.nn import fixed, joins, learned, pools
+from yolo_engine.nn.layer import Identity, Layer
+from yolo_engine.ops.types import Size
+
+_MODULES: dict[type[darknet.Layer], Callable[[Any], Layer]] = {
+    darknet.learned.Convolution: learned.Convolution,
+    darknet.learned.Deconvolution: learned.Deconvolution,
+    darknet.learned.Connected: learned.Connected,
+    darknet.learned.Local: learned.Local,
+    darknet.learned.BatchNorm: learned.BatchNorm,
+    darknet.learned.Implicit: learned.Implicit,
+    darknet.fixed.MaxPool: pools.MaxPool,
+    darknet.fixed.AveragePool: pools.AveragePool,
+    darknet.fixed.GlobalAverage: pools.GlobalAverage,
+    darknet.fixed.DepthPool: pools.DepthPool,
+    darknet.fixed.Reorg: fixed.Reorg,
+    darknet.fixed.Upsample: fixed.Upsample,
+    darknet.fixed.Crop: fixed.Crop,
+    darknet.fixed.Dropout: fixed.Dropout,
+    darknet.fixed.Softmax: fixed.Softmax,
+    darknet.fixed.Activation: fixed.Activation,
+    darknet.fixed.Identity: Identity,
+    darknet.joins.Route: joins.Route,
+    darknet.joins.Shortcut: joins.Shortcut,
+    darknet.joins.Product: joins.Product,
+    darknet.HeadLayer: Identity,
+}
+
+
+class Network(nn.Module):
+    """A Darknet network, in which `layers[i]` is Darknet's layer i.
+
+    It takes float RGB in 0..1, [B, C, H, W], at any size that `architecture.resized` accepts, and returns a tuple of
+    each head's raw input, or of the last layer's output if it has no head. Like any module it starts in training mode.
+    """
+
+    layers: Sequence[Layer]
+
+    def __init__(self, architecture: Architecture, weights: PathLike | None = None) -> None:
+        """Start from `weights`, which spares the time of drawing random values, or else from Darknet's initial ones."""
+        super().__init__()
+        if weights is not None:
+            darknet.check_weights(architecture, weights)  # before anything is allocated
+        self.architecture = architecture
+        self.layers = nn.ModuleList(_build(architecture))  # type: ignore[assignment]
+        self._outputs = [layer.index for layer in architecture.head_layers or architecture.layers[-1:]]
+        self._spent = _spent_after(architecture, self._outputs)
+        self._header = Header()
+        self._fused = False
+        self._sizes = {tuple(architecture.input)}  # inputs known to fit
+        self.register_load_state_dict_post_hook(_refold)
+        if weights is not None:
+            self.load_weights(weights)
+        else:
+            for layer in self.layers:
+                layer.initialize()
+
+    @classmethod
+    def from_cfg(cls, cfg: PathLike, weights: PathLike | None = None, *, size: Size | None = None) -> "Network":
+        """Build from a cfg file or a bundled cfg's name. `size` is (width, height)."""
+        return cls(Architecture.from_cfg(cfg, size), weights)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+            self._check_input(tuple(images.shape))
+        live = {IMAGE: images}
+        for index, (layer, spent) in enumerate(zip(self.layers, self._spent, strict=True)):
+            live[index] = layer(*[live[source] for source in layer.spec.sources])
+            for source in spent:
+                del live[source]
+        return tuple(live[index] for index in self._outputs)
+
+    def _check_input(self, shape: tuple[int, ...]) -> None:
+        if shape[1:] not in self._sizes:
+            channels = self.architecture.input.channels
+            if len(shape) != 4 or shape[1] != channels:
+                raise InputError(
+                    f"{self.architecture.path} takes [batch, {channels}, height, width], not {list(shape)}"
+                )
+            self.architecture.resized(shape[3], shape[2])
+            self._sizes.add(shape[1:])
+
+    @property
+    def seen(self) -> int:
+        """Images trained on, as the weights file counts them. Changing it also brings the header up to date."""
+        return self._header.seen
+
+    @seen.setter
+    def seen(self, images: int) -> None:
+        if images != self.seen:
+            self._header = Header(seen=images)
+
+    def kernels(self) -> list[nn.Parameter]:
+        """The parameters to which Darknet applies weight decay."""
+        return [layer.weight for layer in self.layers if isinstance(layer, learned.Weighted)]
+
+    def load_weights(self, path: PathLike, *, partial: bool = False) -> list[int]:
+        """Load a .weights file and return the indices of the layers that it filled.
+
+        A file that does not fit to the byte raises `InputError` and changes nothing. `partial` also accepts a backbone
+        (whole leading layers), or this network for other classes (all but the layer before each head).
+        """
+        self._refuse_if_fused("load")
+        layout = darknet.check_weights(self.architecture, path, partial=partial)
+        damaged = []
+        for index, name, array in darknet.read_weights(self.architecture, path, layout, self._memory):
+            tensor, values = self.layers[index].arrays()[name].detach(), torch.from_numpy(array)
+            if tensor.data_ptr() != values.data_ptr():
+                tensor.copy_(values)
+            if not values.sum().isfinite():
+                damaged.append(self.architecture.layers[index])
+        if damaged:
+            notice(f"{path}: {damaged[0]} holds NaN or infinity, as after training that diverged; try an earlier file")
+        self._header = layout.header
+        _refold(self)
+        return list(layout.offsets)
+
+    def _memory(self, index: int, name: str) -> np.ndarray:
+        """Where to read an array: its own tensor if that is laid out as in the file."""
+        tensor = self.layers[index].arrays()[name].detach()
+        direct = tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
+        return tensor.numpy() if direct else np.empty(tensor.shape, np.float32)
+
+    def save_weights(self, path: PathLike) -> None:
+        """Write a .weights file, atomically. Loading and then saving gives the same bytes."""
+        self._refuse_if_fused("save")
+        header = self._header
+        if any(layer.arrays()["bias"].any() for layer in self.layers if isinstance(layer, learned.BatchNorm)):
+            header = replace(header, betas=True)
+
+        def values(index: int, name: str) -> np.ndarray:
+            return self.layers[index].arrays()[name].detach().to("cpu", torch.float32).numpy()
+
+        darknet.write_weights(self.architecture, path, header, values)
+
+    def fuse(self) -> "Network":
+        """Turn this network into one for inference only, with batch norm folded into the kernels, and return it."""
+        for layer in self.layers:
+            layer.fuse()
+        self._fused = True
+        return self.eval().requires_grad_(False)
+
+    def fused(self) -> "Network":
+        """A copy for inference only, with batch norm folded into the kernels. This network stays as it is."""
+        return copy.deepcopy(self, {id(spec): spec for spec in (self.architecture, *self.architecture.layers)}).fuse()
+
+    def _refuse_if_fused(self, verb: str) -> None:
+        if self._fused:
+            raise InputError(f"a fused network cannot {verb} weights, as its batch norm is gone; {verb} before fusing")
+
+
+def _build(architecture: Architecture) -> list[Layer]:
+    layers: list[Any] = []
+    for spec in architecture.layers:
+        if isinstance(spec, darknet.learned.Convolution) and spec.shares is not None:
+            layers.append(learned.SharedConvolution(spec, layers[spec.shares]))
+        else:
+            layers.append(_MODULES[type(spec)](spec))
+    return layers
+
+
+def _spent_after(architecture: Architecture, outputs: Sequence[int]) -> list[list[int]]:
+    """For each layer, the outputs that nothing needs once it has run."""
+    last_use = {index: layer.index for layer in architecture.layers for index in (*layer.sources, layer.index)}
+    spent: list[list[int]] = [[] for _ in architecture.layers]
+    for index, user in last_use.items():
+        if index not in outputs:
+            spent[user].append(index)
+    return spent
+
+
+def _refold(network: Network, _keys: object = None) -> None:
+    """Bring the folded copies of frozen layers up to date with newly loaded arrays."""
+    for layer in network.layers:
+        if isinstance(layer, learned.Weighted) and layer.folded_weight is not None:
+            layer.freeze()
