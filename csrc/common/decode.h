@@ -92,6 +92,12 @@ HeadInput<Element> head_input(const Head& head, const Element* data, int64_t row
   return {data, strides[0], strides[1], strides[2], strides[3], static_cast<int32_t>(rows), static_cast<int32_t>(columns)};
 }
 
+struct OneByOne {
+  YOLO_SHARED void operator()(double (&values)[4]) const {
+    for (double& value : values) value = exponential(value);
+  }
+};
+
 // One box of one cell. Candidates of equal score rank by head, slot, row, column and class, in that order.
 template <class Element>
 class Slot {
@@ -136,8 +142,9 @@ class Slot {
     return true;
   }
 
-  // Corners in fractions of the image.
-  YOLO_SHARED Box<float> box(const Frame& frame) const {
+  // Corners in fractions of the image. A caller with vectors may bring its own way to take four exponentials.
+  template <class Exponentials = OneByOne>
+  YOLO_SHARED Box<float> box(const Frame& frame, Exponentials exponentials = {}) const {
     const int step = head_.box_values() / 4;
     float t[4] = {value(0), value(step), value(2 * step), value(3 * step)};
     const float columns = static_cast<float>(input_.columns), rows = static_cast<float>(input_.rows);
@@ -145,7 +152,7 @@ class Slot {
       if (head_.sqrt) t[2] *= t[2], t[3] *= t[3];
     } else {
       if (head_.new_coords) t[2] = t[2] * t[2] * 4, t[3] = t[3] * t[3] * 4;
-      else activate(t);
+      else activate(t, exponentials);
       const bool in_cells = head_.kind == Head::kRegion;
       for (int i = 0; i < 2; ++i) t[i] = t[i] * head_.scale_x_y - (head_.scale_x_y - 1) / 2;
       t[2] = t[2] * head_.anchors[slot_][0] / (in_cells ? columns : static_cast<float>(frame.input.width));
@@ -158,11 +165,11 @@ class Slot {
  private:
   YOLO_SHARED float value(int index) const { return static_cast<float>(box_[index * input_.channel_stride]); }
 
-  // The logistic of the offsets and the exponential of the sizes, as one loop that a CPU does in one vector.
-  YOLO_SHARED static void activate(float (&t)[4]) {
+  // The logistic of the offsets and the exponential of the sizes.
+  template <class Exponentials>
+  YOLO_SHARED static void activate(float (&t)[4], Exponentials exponentials) {
     double powers[4] = {-t[0], -t[1], t[2], t[3]};
-    YOLO_VECTORISE
-    for (int i = 0; i < 4; ++i) powers[i] = exponential(powers[i]);
+    exponentials(powers);
     for (int i = 0; i < 4; ++i) t[i] = static_cast<float>(i < 2 ? 1.0 / (1.0 + powers[i]) : powers[i]);
   }
 

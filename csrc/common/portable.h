@@ -11,13 +11,6 @@
 #define YOLO_SHARED inline __attribute__((always_inline))
 #endif
 
-// GCC unrolls a short loop before it would have vectorised it.
-#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
-#define YOLO_VECTORISE _Pragma("GCC unroll 1")
-#else
-#define YOLO_VECTORISE
-#endif
-
 namespace yolo {
 
 // Both give `b` when either value is NaN, as the x86 instructions do.

@@ -27,6 +27,17 @@ void apply_logistic(float* values, int count) {
   }
 }
 
+struct InVectors {
+  YOLO_SHARED void operator()(double (&values)[4]) const {
+    constexpr int lanes = kDoubles < 4 ? kDoubles : 4;
+    for (int i = 0; i < 4; i += lanes) {
+      Vector<double, lanes> some{};
+      for (int lane = 0; lane < lanes; ++lane) some[lane] = values[i + lane];
+      store(values + i, exponential<Vector<uint64_t, lanes>>(some));
+    }
+  }
+};
+
 struct Candidates {
   std::vector<Box<float>> boxes;  // fractions of the image
   std::vector<float> scores;
@@ -128,7 +139,7 @@ class HeadReader {
 
   void add_candidates(int queued, int begin, int end) {
     const Slot<float> slot = slot_at(queued);
-    const Box<float> box = slot.box(frame_);
+    const Box<float> box = slot.box(frame_, InVectors{});
     if (!is_finite(frame_.pixels(box, false))) return;
     const float certainty = slot.certainty();
     const size_t before = found_.scores.size();
