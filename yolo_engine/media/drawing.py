@@ -32,7 +32,7 @@ def draw_boxes(image: ImageSource, boxes: ArrayLike, labels: Sequence[str], clas
     for rectangle, label, color in zip(rectangles, labels, colors, strict=True):
         if label:
             lettering = _lettering(label, font)
-            tags.append((_place_tag(covered, *rectangle[:2], *lettering.size), lettering, color))
+            tags.append((_place_tag(covered, rectangle[0], rectangle[1], *lettering.size), lettering, color))
     for rectangle, color in zip(rectangles[::-1], colors[::-1], strict=True):
         pen.rectangle(rectangle, outline=color, width=line)
     for area, lettering, color in reversed(tags):
