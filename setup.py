@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import ClassVar
 
 import pybind11
 from setuptools import Extension, find_packages, setup
@@ -21,6 +23,17 @@ AVX2 = ["-mavx2", "-mbmi", "-mbmi2"]
 # In ascending order: of an inline function that several of them emit, the linker keeps the first copy.
 X86 = {"baseline": [], "avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
 INSTRUCTION_SETS = {"x86_64": X86, "amd64": X86, "aarch64": {"neon": []}, "arm64": {"neon": []}}
+
+NVCC_FLAGS = ["-std=c++17", "-O3", "--fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall"]
+# The kernels use nothing newer than Turing, so one pass of the compiler serves all. sm_80 code runs on every 8.x.
+TURING_TO_HOPPER = "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,compute_75]"
+GPU_FAMILIES = {  # the names that torch allows in TORCH_CUDA_ARCH_LIST
+    "Turing": "7.5+PTX",
+    "Ampere": "8.0 8.6+PTX",
+    "Ada": "8.9+PTX",
+    "Hopper": "9.0+PTX",
+    "Blackwell": "10.0 12.0+PTX",
+}
 
 
 class BuildFailure(Exception):
@@ -84,28 +97,71 @@ def build_cpu(target: Path, temp: Path) -> None:
     link(list(commands), target, *openmp)
 
 
-BUILDERS = {"cpu": build_cpu}
+def find_nvcc() -> str:
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    chosen = os.environ.get("CUDACXX")
+    places = [chosen] if chosen else [home and f"{home}/bin/nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"]
+    for place in filter(None, places):
+        if nvcc := shutil.which(place):
+            return nvcc
+    raise BuildFailure(f"nvcc was not found (tried {', '.join(filter(None, places))})")
+
+
+def gpu_targets() -> list[str]:
+    """nvcc's flags for TORCH_CUDA_ARCH_LIST, such as "8.6;9.0+PTX". GPUs before Turing are left out."""
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
+    flags = set()
+    for name in " ".join(GPU_FAMILIES.get(name, name) for name in listed).split():
+        match = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", name)
+        if not match:
+            raise BuildFailure(f"TORCH_CUDA_ARCH_LIST: '{name}' is not like 8.6, 9.0+PTX or {', '.join(GPU_FAMILIES)}")
+        if int(match[1] + match[2]) >= 75:
+            gpu = "".join(match.group(1, 2, 3))
+            codes = f"[sm_{gpu},compute_{gpu}]" if match[4] else f"sm_{gpu}"
+            flags.add(f"-gencode=arch=compute_{gpu},code={codes}")
+    if listed and not flags:
+        raise BuildFailure("TORCH_CUDA_ARCH_LIST names no GPU from Turing (7.5) on")
+    return sorted(flags) or [TURING_TO_HOPPER]
+
+
+def build_cuda(target: Path, temp: Path) -> None:
+    nvcc, gpus, bindings = find_nvcc(), gpu_targets(), Path("csrc/cuda/bindings.cpp")
+    commands = {temp / "bindings.o": compile_bindings(bindings, temp / "bindings.o")}
+    for source in sorted(bindings.parent.glob("*.cu")):
+        output = temp / f"{source.stem}.o"
+        commands[output] = [nvcc, *NVCC_FLAGS, *gpus, "-c", source, "-o", output]
+    run_all(list(commands.values()))
+    # A private copy of the CUDA runtime, which neither needs nor disturbs the one that torch loads.
+    run([nvcc, "-shared", "--no-device-link", "--cudart=static", "-Xlinker=--exclude-libs=ALL", *commands, "-o", target])
+
+
+BUILDERS = {"cpu": build_cpu, "cuda": build_cuda}
 
 
 class BuildKernels(build_ext):
     """Builds each module of BUILDERS, and records in _build.json why any is missing."""
 
+    user_options: ClassVar = [*build_ext.user_options, ("only=", None, "build just this module: cpu or cuda")]
+    only = None
+
     def run(self) -> None:
-        failures = {}
-        for kind, build in BUILDERS.items():
+        record = Path(self.get_ext_fullpath("yolo_engine.ops._cpu")).with_name("_build.json")
+        failures = json.loads(record.read_text()) if self.only and record.exists() else {}
+        for kind in [self.only] if self.only else BUILDERS:
+            failures.pop(kind, None)
             target = Path(self.get_ext_fullpath(f"yolo_engine.ops._{kind}"))
             temp = Path(self.build_temp, kind)
             temp.mkdir(parents=True, exist_ok=True)
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                build(temp / target.name, temp)
+                BUILDERS[kind](temp / target.name, temp)
             except BuildFailure as failure:
                 failures[kind] = str(failure)
                 print(f"warning: the {kind.upper()} kernels were not built: {failure}", file=sys.stderr)
             target.unlink(missing_ok=True)  # never stale, and never rewritten under a process that has it loaded
             if kind not in failures:
                 shutil.move(temp / target.name, target)
-        target.with_name("_build.json").write_text(json.dumps(failures))
+        record.write_text(json.dumps(failures))
 
 
 setup(

@@ -43,6 +43,7 @@ def run(
     best_class: Annotated[bool, typer.Option("--best-class", help="Keep only the best class of a box.")] = False,
     best_in_cell: Annotated[bool, typer.Option("--best-in-cell", help="Keep only the best box of a cell.")] = False,
     device: Device = None,
+    half: Annotated[bool, typer.Option("--half", help="On a GPU, run the network in float16.")] = False,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where annotated pictures go. By default detections/, or none with --json."),
@@ -63,7 +64,7 @@ def run(
     _check_json_target(json_target)
     paths = find_images(sources or [SAMPLE])
     gallery = Gallery(out or Path("detections"), paths) if out or not json_target else None
-    detector = Detector(cfg, weights, names=names, fit=fit.value if fit else None, device=device)
+    detector = Detector(cfg, weights, names=names, fit=fit.value if fit else None, device=device, half=half)
 
     skipped = 0
 

@@ -59,6 +59,8 @@ def run(
         raise InputError("give either --cfg, to score a model, or --detections, to score saved results")
     if detections and any(option is not None for option in (weights, names, iou, fit, device)):
         raise InputError("--weights, --names, --iou, --fit and --device need --cfg; the IoU of a hit is --match-iou")
+    if conf is not None and not 0 <= conf <= 1:
+        raise InputError(f"--conf is a score from 0 to 1, not {conf:g}")
     dataset = _open(data, split)
     rules = protocol.value if protocol else default_protocol(dataset)
     thresholds = _parse_thresholds(match_iou) if match_iou else None
@@ -134,6 +136,8 @@ def _check_outputs(
         raise InputError("--json and --save-coco name one file; give each its own")
     for file in filter(None, files):
         refuse_overwrite(file, inputs)
+        if Path(file).suffix.lower() in (".cfg", ".weights", ".names"):  # the model's own may not have been named
+            raise InputError(f"{file} could be a model's file, so also an input; give the output a .json name")
         if Path(file).is_dir():
             raise InputError(f"{file} is a folder; give the name of a file")
     for folder in folders:

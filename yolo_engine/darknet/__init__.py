@@ -5,7 +5,7 @@ from yolo_engine.darknet.bundled import BUNDLED, bundled_cfgs, find_cfg
 from yolo_engine.darknet.heads import HeadLayer
 from yolo_engine.darknet.options import Section, read_names, read_options
 from yolo_engine.darknet.spec import Layer, Shape
-from yolo_engine.darknet.weights import Header, Layout, check_weights, read_weights, write_weights
+from yolo_engine.darknet.weights import Header, Layout, check_weights, cut_weights, read_weights, write_weights
 
 __all__ = [
     "BUNDLED",
@@ -18,6 +18,7 @@ __all__ = [
     "Shape",
     "bundled_cfgs",
     "check_weights",
+    "cut_weights",
     "find_cfg",
     "read_names",
     "read_options",

@@ -93,6 +93,22 @@ def write_weights(
                 file.write(np.ascontiguousarray(array.T if _transposed(layer, name, header) else array, "<f4").data)
 
 
+def cut_weights(architecture: Architecture, path: PathLike, out: PathLike, layers: int) -> None:
+    """Copy the first `layers` layers of a file as a backbone that has seen no images, like Darknet's `partial`."""
+    if not 0 < layers <= len(architecture.layers):
+        raise InputError(f"{architecture.path} has {len(architecture.layers)} layers, so {layers} cannot be kept")
+    refuse_overwrite(out, [architecture.path, path])
+    header, offsets = check_weights(architecture, path, partial=True)
+    kept = {index: span for index, span in _spans(architecture, header).items() if index < layers}
+    if missing := kept.keys() - offsets.keys():
+        raise InputError(f"{path} does not hold {architecture.layers[min(missing)]}; keep fewer layers")
+    with Path(path).open("rb") as source, atomic_path(out) as draft, draft.open("wb") as file:
+        file.write(struct.pack(_FORMATS[header.size], header.major, header.minor, header.revision, 0))
+        for index, span in kept.items():
+            source.seek(offsets[index])
+            file.write(source.read(len(span)))
+
+
 def _stored(layer: Layer, header: Header) -> Arrays:
     omitted = "bias" if isinstance(layer, BatchNorm) and not header.betas else None
     return {name: shape for name, shape in layer.arrays.items() if name != omitted}

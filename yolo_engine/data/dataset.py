@@ -83,6 +83,7 @@ class Dataset:
         hint = ""
         if labels.missing and self.format == "yolo":
             hint = "; each image needs a .txt of its name, beside it or in a `labels` folder that mirrors `images`"
+            hint += ". For VOC or COCO labels, name the folder that holds the XML, or the .json"
         return f"no labels at all ({len(labels.missing)} label files missing, {labels.empty} empty){hint}"
 
     def verify(self, *, classes: int | None = None, images: bool = True) -> None:
@@ -121,7 +122,7 @@ class Dataset:
     def image_sizes(self) -> np.ndarray:
         """[I, 2] widths and heights: as the labels state them, or else from each image's header, upright."""
         sizes = self.unchecked_labels.image_sizes.copy()
-        for index in track(np.flatnonzero(sizes[:, 0] == 0), "Reading image sizes"):
+        for index in track(np.flatnonzero(sizes[:, 0] == 0).tolist(), "Reading image sizes"):
             sizes[index] = image_size(self.paths[index])
         return sizes
 

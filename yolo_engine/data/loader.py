@@ -1,7 +1,7 @@
 """Augmented batches. Each is a function of the seed and the step alone, whatever was loaded before or by whom."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from random import Random
@@ -32,6 +32,7 @@ class Loader:
     """Draws from an endless, seeded stream of augmented images, in which every epoch shows each image once.
 
     Difficult and crowd objects are left out. An image's objects come in shuffled order, `max_objects` at most.
+    `class_ids` gives the number to use for each of the dataset's classes, where that is not its own.
     An unreadable image is reported once, listed in `unreadable`, and replaced by the next readable one.
     """
 
@@ -42,12 +43,14 @@ class Loader:
         *,
         channels: int = 3,
         seed: int = 0,
+        class_ids: Sequence[int] | None = None,
         max_objects: int | None = None,
         threads: int = 1,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         self.dataset, self.augmentation, self.channels = dataset, augmentation, channels
         self.seed, self.max_objects = seed, max_objects
+        self._class_ids = np.arange(len(dataset.names)) if class_ids is None else np.array(class_ids)
         self.unreadable: set[int] = set()
         self._cache: dict[int, Example] = {}
         self._room = cache_bytes
@@ -96,7 +99,7 @@ class Loader:
                     self.unreadable.add(index)
                     notice(f"skipped {error}")
             return None
-        objects = np.column_stack([sample.boxes.clip(0, 1), sample.class_ids]).astype(np.float32)
+        objects = np.column_stack([sample.boxes.clip(0, 1), self._class_ids[sample.class_ids]]).astype(np.float32)
         example = Example(pixels, objects[~sample.ignored])
         with self._lock:
             if pixels.nbytes <= self._room and index not in self._cache:

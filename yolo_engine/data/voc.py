@@ -17,6 +17,7 @@ from yolo_engine.errors import InputError
 from yolo_engine.media.images import image_size
 from yolo_engine.progress import track
 
+_XML = "*.[xX][mM][lL]"
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _PER_CLASS_LIST = re.compile(r".+_(train|val|trainval|test)")
 
@@ -40,9 +41,16 @@ def find_root(folder: Path) -> Path | None:
 
 
 def _annotation_folder(root: Path) -> Path | None:
-    """`Annotations`, or the folder itself, where labelImg leaves XML beside the images."""
-    places = (root / "Annotations", root / "annotations", root)
-    return next((place for place in places if any(place.glob("*.[xX][mM][lL]"))), None)
+    """`Annotations`, or the folder itself, where labelImg leaves XML, unless more of its images have YOLO labels."""
+    for place in (root / "Annotations", root / "annotations"):
+        if any(place.glob(_XML)):
+            return place
+    xml = {file.stem for file in visible(root, _XML)}
+    if not xml or (root / "labels").is_dir():
+        return None
+    images = {file.stem for file in root.iterdir() if is_image(file.name)}
+    yolo = {file.stem for file in root.glob("*.txt")}
+    return root if len(images & xml) >= len(images & yolo) else None
 
 
 def splits(root: Path) -> Splits:
@@ -53,7 +61,7 @@ def splits(root: Path) -> Splits:
 
 
 def _open(root: Path, listing: Path | None) -> Dataset:
-    annotations = {file.stem: file for file in visible(_annotation_folder(root) or root, "*.[xX][mM][lL]")}
+    annotations = {file.stem: file for file in visible(_annotation_folder(root) or root, _XML)}
     folder = next((place for place in (root / "JPEGImages", root / "images") if place.is_dir()), root).absolute()
     images = {Path(image).stem: image for image in images_under(folder)}
     if listing:

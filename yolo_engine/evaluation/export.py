@@ -20,7 +20,7 @@ _PIXEL_DECIMALS = 4
 
 def write_coco(path: PathLike, predictions: Predictions, dataset: Dataset) -> None:
     """Write the results array that pycocotools' `loadRes` takes."""
-    images, categories = identities.image_ids(dataset), identities.category_ids(dataset, predictions.names)
+    images, categories = identities.image_ids(dataset), identities.category_ids(dataset, len(predictions.names))
     bboxes = to_bbox(predictions.boxes).round(_PIXEL_DECIMALS)
     columns = (predictions.image_ids, predictions.class_ids, bboxes, predictions.scores)
     results = [

@@ -16,13 +16,13 @@ T = TypeVar("T")
 _COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
-def category_ids(dataset: Dataset, names: Sequence[str]) -> Sequence[int]:
-    """Each class's COCO id: the dataset's own, the official ones for COCO's 80 classes, or else from 1 up."""
+def category_ids(dataset: Dataset, classes: int) -> Sequence[int]:
+    """Each class's COCO id: the dataset's own, the official ones if it names COCO's classes, or else from 1 up."""
     if dataset.coco_category_ids is not None:
         return dataset.coco_category_ids
-    if len(names) == 80 and (names[0], names[-1]) == ("person", "toothbrush"):
+    if len(dataset.names) == 80 and (dataset.names[0], dataset.names[-1]) == ("person", "toothbrush"):
         return _COCO_CATEGORIES
-    return range(1, len(names) + 1)
+    return range(1, classes + 1)
 
 
 def image_stems(dataset: Dataset) -> list[str]:

@@ -99,14 +99,15 @@ def _comp4_rows(file: Path) -> Iterator[tuple[str, list[float]]]:
 
 
 def _read_coco(text: str, path: Path, dataset: Dataset) -> Predictions:
-    class_ids = {category: index for index, category in enumerate(identities.category_ids(dataset, dataset.names))}
+    known = identities.category_ids(dataset, len(dataset.names))
+    class_ids = {category: index for index, category in enumerate(known)}
     results = parse_json(text, list[_Result], "COCO results", path)
     boxes, scores = _corners(result.bbox for result in results), np.array([result.score for result in results])
     boxes[:, 2:] += boxes[:, :2]
     keys = [str(result.image_id) for result in results]
     categories, inverse = np.unique([result.category_id for result in results], return_inverse=True)
     numbers = np.array([class_ids.get(category, -1) for category in categories.tolist()], np.int64)
-    _report_categories(categories[numbers < 0], path, dataset)
+    _report_categories(categories[numbers < 0], known, path, dataset)
     images = _find_images(keys, identities.image_ids(dataset), path, dataset)
     return Predictions(dataset.names, dataset.image_sizes, images, boxes, scores, numbers[inverse])
 
@@ -115,16 +116,16 @@ def _corners(boxes: Iterable[Sequence[float]]) -> np.ndarray:
     return np.fromiter(chain.from_iterable(boxes), float).reshape(-1, 4)
 
 
-def _report_categories(unknown: np.ndarray, path: Path, dataset: Dataset) -> None:
-    """A category past the dataset's last may be a class that it lacks. Any other shows a different numbering."""
-    known = identities.category_ids(dataset, dataset.names)
-    if len(unknown) and unknown[0] < max(known):
+def _report_categories(unknown: np.ndarray, known: Sequence[int], path: Path, dataset: Dataset) -> None:
+    """Only a COCO file fixes the ids, and so can lack a class. Elsewhere a strange id shows another numbering."""
+    if not len(unknown):
+        return
+    if dataset.format != "coco" or unknown[0] < min(known):
+        advice = "use the dataset's ids" if dataset.named else "give the dataset a classes.txt that lists every class"
         raise InputError(
-            f"{path}: category_id {unknown[0]:g} is not one of the dataset's, which run from {min(known)} to "
-            f"{max(known)}; write the dataset's category ids, not the model's class numbers"
+            f"{path}: category_id {unknown[0]} is not one of the dataset's, {min(known)} to {max(known)}; {advice}"
         )
-    if len(unknown):
-        notice(f"{path}: categories past the dataset's last, {max(known)}, are left out")
+    notice(f"{path}: {len(unknown)} categories, such as {unknown[0]}, are not in {dataset} and are left out")
 
 
 def _find_images(keys: Sequence[str], own: Sequence[int | str], path: Path, dataset: Dataset) -> np.ndarray:

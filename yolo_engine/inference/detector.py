@@ -32,6 +32,7 @@ class Detector:
     names    a .names file or the names themselves; by default found by `zoo.find_names`, or else the class numbers
     fit      "stretch" or "letterbox"; by default as the cfg's `letter_box` says
     device   "cpu", "cuda" or "cuda:N"; by default a GPU if there is one
+    half     on a GPU, run the network in float16: faster, but no longer Darknet's exact answers
     """
 
     _runtime: Runtime
@@ -44,21 +45,27 @@ class Detector:
         names: Names | None = None,
         fit: str | None = None,
         device: "str | torch.device | None" = None,
+        half: bool = False,
     ) -> None:
         self._describe(Architecture.from_cfg(cfg), names, fit)
         weights = zoo.find_weights(self.architecture) if weights is None else weights
-        from yolo_engine.inference.torch_runtime import TorchRuntime  # last, so mistakes above do not wait for torch
+        # Last, so that mistakes above do not wait for torch.
+        from yolo_engine.inference.torch_runtime import choose_device, runtime_for
+        from yolo_engine.nn import Network
 
-        self._runtime = TorchRuntime.load(self.architecture, weights, self.fit == "letterbox", device)
+        place = choose_device(device)
+        self._runtime = runtime_for(Network(self.architecture, weights).fuse().to(place), self.fit == "letterbox", half)
 
     @classmethod
-    def from_network(cls, network: "Network", *, names: Names | None = None, fit: str | None = None) -> "Detector":
+    def from_network(
+        cls, network: "Network", *, names: Names | None = None, fit: str | None = None, half: bool = False
+    ) -> "Detector":
         """A detector with a copy of `network` as it is now, on the same device. The network is left untouched."""
-        from yolo_engine.inference.torch_runtime import TorchRuntime
+        from yolo_engine.inference.torch_runtime import runtime_for
 
         detector = cls.__new__(cls)
         detector._describe(network.architecture, names, fit)
-        detector._runtime = TorchRuntime(network.fused(), detector.fit == "letterbox")
+        detector._runtime = runtime_for(network.fused(), detector.fit == "letterbox", half)
         return detector
 
     def _describe(self, architecture: Architecture, names: Names | None, fit: str | None) -> None:

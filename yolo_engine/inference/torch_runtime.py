@@ -1,6 +1,7 @@
 """The network in eager torch, between our kernels."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -8,9 +9,10 @@ import torch
 from yolo_engine import ops
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike
+from yolo_engine.inference.precision import without_tf32
 from yolo_engine.inference.runtime import Selection
 from yolo_engine.nn import Network
+from yolo_engine.ops import backend
 from yolo_engine.ops.types import BoxBatch
 
 
@@ -36,30 +38,36 @@ def _batch_size(architecture: Architecture, device: torch.device) -> int:
     return max(1, min(most, budget // largest))
 
 
+def runtime_for(fused: Network, letterbox: bool, half: bool) -> "TorchRuntime":
+    """The best runtime for the device where a fused network lies."""
+    weight = next(fused.parameters(), torch.empty(0))
+    if backend.gpu_for(weight):
+        from yolo_engine.inference.graph_runtime import GraphRuntime
+
+        return GraphRuntime(fused, letterbox, half)
+    if half and weight.is_cpu:
+        raise InputError("half precision needs a GPU; on a CPU it would be slower as well as less exact")
+    return TorchRuntime(fused, letterbox, half)
+
+
 class TorchRuntime:
     """A `Runtime` that takes a fused network for its own, and runs it channels-last on the device where it lies."""
 
-    def __init__(self, fused: Network, letterbox: bool) -> None:
-        self.network = fused.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def __init__(self, fused: Network, letterbox: bool, half: bool = False) -> None:
+        self.dtype = torch.float16 if half else torch.float32
+        self.network = fused.to(dtype=self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.architecture = fused.architecture
         self.letterbox = letterbox
         self.device = next(fused.parameters(), torch.empty(0)).device
         self.batch_size = _batch_size(self.architecture, self.device)
 
-    @classmethod
-    def load(
-        cls, architecture: Architecture, weights: PathLike, letterbox: bool, device: "str | torch.device | None"
-    ) -> "TorchRuntime":
-        """Build the network and read its weights."""
-        place = choose_device(device)
-        return cls(Network(architecture, weights).fuse().to(place), letterbox)
-
     def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
         size = (self.architecture.input.width, self.architecture.input.height)
         batch = ops.preprocess(images, size, letterbox=self.letterbox, channels_last=True)
         # A caller's autocast, as in a training loop, must not lower the precision of the answers.
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
-            outputs = self.network(torch.from_numpy(batch).to(self.device))
+        exact = without_tf32() if self.device.type == "cuda" else nullcontext()
+        with exact, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            outputs = self.network(torch.from_numpy(batch).to(self.device, self.dtype))
         return ops.postprocess(
             [output.cpu().numpy() for output in outputs],
             self.architecture.heads,

@@ -18,6 +18,8 @@ def box_iou(a: Array, b: Array) -> Array:
     """
     if any(getattr(boxes, "requires_grad", False) for boxes in (a, b)) and sys.modules["torch"].is_grad_enabled():
         raise InputError("box_iou has no gradient; detach the boxes, or call it under torch.no_grad()")
+    if route := backend.route(a):
+        return route.box_iou(a, b)
     first, second = arrays.floats(a, b)
     checks.box_pairs(first, second)
     if not backend.native():
@@ -68,6 +70,8 @@ def _suppress(
     boxes: Array, scores: Array, idxs: Array | None, threshold: float, diou_beta: float | None, cap: int | None
 ) -> Array:
     beta, limit = checks.suppression(threshold, diou_beta, cap)
+    if type(boxes) is not np.ndarray and (route := backend.route(boxes)):
+        return route.nms(boxes, scores, idxs, threshold, beta, limit)
     native = backend.native()
     if native:  # at a hundred boxes, looking the arrays over in Python would cost as much as the job
         kept = backend.cpu.nms(boxes, scores, idxs, threshold, beta, limit, backend.threads)

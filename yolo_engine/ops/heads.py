@@ -24,6 +24,8 @@ def postprocess(
 ) -> BoxBatch:
     """Threshold, decode and suppress a whole batch in one call, in float32. Each image's boxes come best first.
 
+    On a GPU nothing waits for the device, so the result has room for every box and class, or for `max_detections`.
+
     Args:
         outputs: each head's raw input, as `Network` returns them.
         heads: how to read them; `Network.architecture.heads`.
@@ -43,6 +45,9 @@ def postprocess(
     checks.fraction("iou", iou)
     checks.size(size)
     beta, limit = checks.suppression(iou, diou_beta, max_detections)
+    if len(outputs) and (route := backend.route(outputs[0])):
+        rules = letterbox, conf, iou, beta, agnostic, limit, best_class, best_in_cell, clip
+        return route.postprocess(outputs, heads, size, image_sizes, *rules)
     inputs = [arrays.as_dtype(arrays.to_numpy(raw), arrays.FLOAT32, "K") for raw in outputs]
     inputs = checks.head_inputs(inputs, heads, image_sizes)
     if not backend.native():

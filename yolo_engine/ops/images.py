@@ -16,6 +16,8 @@ def preprocess(images: Sequence[Array], size: Size, *, letterbox: bool = False, 
     centres the image on a grey of 0.5. `channels_last` changes the layout in memory, not the shape.
     """
     checks.size(size)
+    if len(images) and (route := backend.route(images[0])):
+        return route.preprocess(images, size, letterbox, channels_last)
     pixels = [np.ascontiguousarray(arrays.to_numpy(image)) for image in images]
     checks.images(pixels)
     if not backend.native():

@@ -13,12 +13,15 @@ CHART_POINTS = 400
 
 
 class History:
-    """Appends to a CSV file. Rows after `step`, which a killed run wrote past its checkpoint, are dropped first."""
+    """A CSV file of COLUMNS."""
 
-    def __init__(self, path: Path, step: int) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
+
+    def rewind(self, step: int) -> None:
+        """Start the file, or drop its rows after `step`, which a killed run wrote past its checkpoint."""
         kept = [row for row in self._rows() if int(row[0]) <= step]
-        with atomic_path(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        with atomic_path(self.path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([COLUMNS, *kept])
 
     def add(self, step: int, values: dict[str, float | None]) -> None:
@@ -29,26 +32,24 @@ class History:
 
     def draw(self, path: Path) -> None:
         """Chart the loss and its parts, averaged over runs of steps, with mAP beside them if there is any."""
-        from matplotlib.figure import Figure
+        from yolo_engine.plotting import figure  # a second to import, which the first step need not wait for
 
         table = np.array([[float(cell or "nan") for cell in row] for row in self._rows()]).reshape(-1, len(COLUMNS))
         if not len(table):
             return
         measured = table[~np.isnan(table[:, COLUMNS.index("map")])]
         means = np.array([run.mean(0) for run in np.array_split(table, min(len(table), CHART_POINTS))])
-        figure = Figure(figsize=(10 if len(measured) else 6, 4), layout="constrained")
-        axes = figure.subplots(1, 2 if len(measured) else 1, squeeze=False)[0]
-        for name in ("loss", *PARTS):
-            axes[0].plot(means[:, 0], means[:, COLUMNS.index(name)], label="total" if name == "loss" else name)
-        axes[0].set(xlabel="step", title="Loss per image", yscale="log")
-        axes[0].legend()
-        if len(measured):
-            axes[1].plot(measured[:, 0], measured[:, COLUMNS.index("map")], marker="o", clip_on=False)
-            axes[1].set(xlabel="step", title="Validation mAP at IoU 0.5", ylim=(0, 1))
-        for axis in axes:
-            axis.grid(alpha=0.3)
-        with atomic_path(path) as draft:
-            figure.savefig(draft, dpi=110)
+        with figure(path, 10 if len(measured) else 6, 4) as canvas:
+            axes = canvas.subplots(1, 2 if len(measured) else 1, squeeze=False)[0]
+            for name in ("loss", *PARTS):
+                axes[0].plot(means[:, 0], means[:, COLUMNS.index(name)], label="total" if name == "loss" else name)
+            axes[0].set(xlabel="step", title="Loss per image", yscale="log")
+            axes[0].legend()
+            if len(measured):
+                axes[1].plot(measured[:, 0], measured[:, COLUMNS.index("map")], marker="o", clip_on=False)
+                axes[1].set(xlabel="step", title="Validation mAP at IoU 0.5", ylim=(0, 1))
+            for axis in axes:
+                axis.grid(alpha=0.3)
 
     def _rows(self) -> list[list[str]]:
         """Whole rows only: a kill may cut the last one short."""

@@ -52,6 +52,7 @@ class Loop:
         self.end = min(until or self.recipe.max_batches, self.recipe.max_batches)
         four_epochs = 4 * len(images.training) // self.recipe.batch
         self.val_every = val_every or max(100, min(four_epochs, self.recipe.max_batches // 10))
+        self.history = History(folder.metrics)
         self.unreadable: set[str] = set()
         self.first_step = self.saved_step = state.step
         self.started = self.saved_at = self.reported_at = time.monotonic()
@@ -70,7 +71,7 @@ class Loop:
                 f"{self.saved_step}; lower learning_rate or raise burn_in in the cfg, then --resume"
             ) from None
         finally:
-            if self.team.leads and self.state.step > self.first_step:
+            if self.team.leads:
                 self.history.draw(self.folder.chart)
         unreadable = self.team.total(len(self.trainer.loader.unreadable) + len(self.unreadable))
         return Outcome(self.folder, self.state, self.recipe.max_batches, interrupted, unreadable)
@@ -78,14 +79,14 @@ class Loop:
     def _open(self) -> None:
         trainer, recipe = self.trainer, self.recipe
         self._save()
-        self.history = History(self.folder.metrics, self.state.step)
+        self.history.rewind(self.state.step)
         if not self.folder.batch.exists():
             batch = trainer.loader.load(range(PREVIEW_IMAGES), recipe.size(1, self.state.seed))
             save_preview(batch, self.images.names, self.folder.batch)
         learning = sum(parameter.numel() for parameter in trainer.optimizer.parameters.values())
         notice(
-            f"Training {learning:,} parameters on {len(self.images.training):,} images for {recipe.max_batches:,} steps "
-            f"of {recipe.batch} ({recipe.update.kind}, {self.team}), into {self.folder.path}"
+            f"Training {learning:,} parameters on {len(self.images.training):,} images for {recipe.max_batches:,} "
+            f"steps of {recipe.batch} ({recipe.update.kind}, {self.team}), into {self.folder.path}"
         )
 
     def _loop(self, stop: threading.Event) -> bool:

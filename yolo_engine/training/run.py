@@ -50,9 +50,8 @@ def train(cfg: PathLike, data: PathLike, options: Options) -> Outcome | None:
             team.passes(recipe.batch, recipe.subdivisions)
 
         def claim() -> tuple[RunFolder, tuple[RunState, dict[str, Tensors]] | None]:
-            folder = (
-                RunFolder(options.out) if options.out else RunFolder.default(architecture.path.stem, options.resume)
-            )
+            name = architecture.path.stem
+            folder = RunFolder(options.out) if options.out else RunFolder.default(name, options.resume)
             stack.enter_context(folder.claimed(options.resume))
             return folder, read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
 
@@ -77,7 +76,7 @@ def _begin(
     notice(load_start(network, options.weights, recipe))
     network.seen = 0
     state = RunState(options.seed, read_text(architecture.path, errors="replace"), images.digest)
-    return Trainer(network, recipe, images.training, team, seed=options.seed, amp=options.amp), state
+    return Trainer(network, recipe, images, team, seed=options.seed, amp=options.amp), state
 
 
 def _resume(
@@ -92,7 +91,7 @@ def _resume(
 ) -> Trainer:
     anew = f"or start a new run in another --out with --weights {folder.last}"
     if images.digest != state.data:
-        raise InputError(f"{folder.path} was trained on other images; give the same DATA and splits, {anew}")
+        raise InputError(f"{folder.path} was trained on other images or classes; give the same DATA and splits, {anew}")
     if (text := read_text(architecture.path, errors="replace")) != state.cfg:
         earlier = Architecture.from_text(state.cfg, folder.checkpoint)
         before = Recipe.read(earlier)
@@ -104,7 +103,7 @@ def _resume(
     network = Network(architecture)
     copy_into(named_arrays(network), groups["weights"])
     network.seen = state.step * recipe.batch
-    trainer = Trainer(network, recipe, images.training, team, seed=state.seed, amp=options.amp)
+    trainer = Trainer(network, recipe, images, team, seed=state.seed, amp=options.amp)
     trainer.load_state(groups)
     if state.scaler:
         trainer.scaler.load_state_dict(state.scaler)

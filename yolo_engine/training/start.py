@@ -19,9 +19,7 @@ def load_start(network: Network, weights: Path | None, recipe: Recipe) -> str:
     loaded = network.load_weights(weights, partial=True) if weights else []
     fresh = [layer.index for layer in architecture.layers if layer.floats and layer.index not in loaded]
     if stuck := [index for index in fresh if recipe.rules[index].first_step == NEVER]:
-        notice(
-            f"{architecture.path}: frozen, but not loaded from --weights, and so random for good: {_runs(stuck, network)}"
-        )
+        notice(f"{architecture.path}: frozen but not in --weights, and so random for good: {_runs(stuck, network)}")
     for head in architecture.head_layers:
         if head.sources[0] in fresh and head.head.kind != "detection":
             _expect_background(network, head)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from yolo_engine.data import Dataset
 from yolo_engine.data.loader import Batch, Loader
 from yolo_engine.nn import Network
 from yolo_engine.training import cpu
 from yolo_engine.training.checkpoint import Tensors
+from yolo_engine.training.data import RunData
 from yolo_engine.training.losses import PARTS, Truths
 from yolo_engine.training.optimizer import Average, Optimizer, copy_into, freeze, named_arrays
 from yolo_engine.training.recipe import Recipe
@@ -28,20 +28,21 @@ class Diverged(ArithmeticError):
 
 
 class Trainer:
-    """Trains `network`, whose weights are already in place. Step n depends only on the seed, n, and the state before."""
+    """Trains `network`, whose weights are already in place. Step n depends only on n, the seed and the state."""
 
     def __init__(
-        self, network: Network, recipe: Recipe, dataset: Dataset, team: Team, *, seed: int = 0, amp: bool = True
+        self, network: Network, recipe: Recipe, images: RunData, team: Team, *, seed: int = 0, amp: bool = True
     ) -> None:
         self.network, self.recipe, self.team, self.seed = network, recipe, team, seed
         self._passes = team.passes(recipe.batch, recipe.subdivisions)
         self._prepare_network()
         self.optimizer, self.average = Optimizer(network, recipe), Average(network, recipe)
         self.loader = Loader(
-            dataset,
+            images.training,
             recipe.augmentation,
             channels=network.architecture.input.channels,
             seed=seed,
+            class_ids=images.class_ids,
             max_objects=recipe.max_objects,
             threads=team.loader_threads,
         )
@@ -55,6 +56,8 @@ class Trainer:
         if self.team.device.type == "cpu":
             cpu.keep_freed_memory()
             cpu.use_quick_layers(self.network)
+        else:
+            torch.backends.cudnn.benchmark = True
         self.network.to(self.team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         for module in self.network.modules():
             if isinstance(module, nn.BatchNorm2d):

@@ -1,0 +1,94 @@
+import json
+
+import pytest
+from PIL import Image
+
+from tests.data.samples import write
+from tests.inference.toy import picture, write_model
+
+
+@pytest.fixture
+def data(tmp_path):
+    """The toy model's two classes, in the other order. The red box is cut by the image's corner."""
+    root = tmp_path / "set"
+    write(root / "classes.txt", "green\nred\n")
+    write(root / "g.txt", "0 0.375 0.625 0.5 0.5")
+    write(root / "r.txt", "1 0.1875 0.1875 0.375 0.375")
+    Image.fromarray(picture(color=(0, 255, 0))).save(root / "g.png")
+    Image.fromarray(picture(0, 0)).save(root / "r.png")
+    return root
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_model(tmp_path)
+
+
+def scored(cli, *args):
+    status, out, err = cli("eval", *args, "--json", "-")
+    assert status == 0, err
+    return json.loads(out)
+
+
+def test_a_model_and_what_it_saved_score_alike(cli, data, model, tmp_path):
+    saving = "--save-coco", tmp_path / "coco.json", "--save-voc", tmp_path / "voc"
+    result = scored(cli, data, "--cfg", model, "--match-iou", "0.5:0.95", *saving)
+    assert (result["protocol"], result["map"], result["per_class"]) == ("voc", 1, {"green": 1, "red": 1})
+    assert len(result["iou_thresholds"]) == 10
+    cli("detect", model, data, "--json", tmp_path / "found.jsonl")
+    for name in ("coco.json", "voc", "found.jsonl"):
+        assert scored(cli, data, "--detections", tmp_path / name, "--protocol", "coco")["map"] == pytest.approx(1)
+    assert scored(cli, data, "--detections", tmp_path / "voc", "--conf", 0.97)["per_class"] == {"green": 0, "red": 1}
+
+
+def test_darknet_does_not_clip(cli, data, model):
+    assert scored(cli, data, "--cfg", model, "--protocol", "darknet", "--match-iou", 0.75)["per_class"]["red"] == 0
+
+
+def test_the_table_and_plots_keep_names_as_text(cli, data, model, tmp_path):
+    names = write(data / "classes.txt", "_$\\bad{$ [b]\n猫\n")
+    status, out, _ = cli("eval", data, "--cfg", model, "--names", names, "--plots", tmp_path / "plots")
+    assert (status, "_$\\bad{$ [b]" in out, "protocol voc, IoU 0.5" in out) == (0, True, True)
+    for name in ("precision_recall.png", "errors.png"):
+        with Image.open(tmp_path / "plots" / name) as plot:
+            assert plot.width > 500
+
+
+def test_plots_of_no_detections(cli, data, tmp_path):
+    assert cli("eval", data, "--detections", write(tmp_path / "none.json", "[]"), "--plots", tmp_path).status == 0
+
+
+def test_a_corrupt_image_is_reported_and_its_objects_are_missed(cli, data, model):
+    write(data / "g.png", "broken")
+    status, out, err = cli("eval", data, "--cfg", model, "--json", "-")
+    assert (status, json.loads(out)["per_class"], "g.png" in err) == (1, {"green": 0, "red": 1}, True)
+
+
+def test_label_faults_stop_it_before_the_model_loads(cli, data):
+    write(data / "g.txt", "0 12 20 16 16")
+    status, _, err = cli("eval", data, "--cfg", "absent.cfg")
+    assert (status, "g.txt:1:" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "either --cfg"),
+        ("--detections none.json --iou 0.5", "--match-iou"),
+        ("--detections none.json --match-iou 50", "at most 1"),
+        ("--detections none.json --match-iou a:b", "a range"),
+        ("--detections none.json --match-iou 0.5 --protocol coco", "its own"),
+        ("--detections none.json --conf 25", "from 0 to 1"),
+        ("--detections none.json --save-coco none.json", "also an input"),
+        ("--detections none.json --save-coco x --json x", "one file"),
+        ("--detections voc --save-voc voc", "also an input"),
+        ("--detections none.json --plots none.json", "is a file"),
+        ("--cfg toy.cfg --json toy.weights", "also an input"),
+    ],
+)
+def test_mistakes(options, message, cli, data, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "none.json", "[]")
+    write(tmp_path / "voc" / "comp4_det_test_red.txt")
+    status, _, err = cli("eval", data, *options.split())
+    assert (status, message in err) == (2, True), err

@@ -1,0 +1,126 @@
+"""`Detector` on the CUDA kernels and graphs: emulated, and on a GPU if there is one."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import torch
+
+from tests import emulation
+from tests.emulation.graphs import emulated_graphs
+from tests.inference.toy import picture, write_model
+from tests.ops.conftest import GPUS
+from tests.ops.test_front_ends import python
+from yolo_engine import Detector, InputError
+from yolo_engine.inference import graph_runtime
+
+
+@pytest.fixture
+def cfg(tmp_path):
+    return write_model(tmp_path)
+
+
+@pytest.fixture
+def on_cpu(cfg):
+    return Detector(cfg, fit="letterbox", device="cpu")
+
+
+@pytest.fixture(params=GPUS)
+def on_gpu(request, cfg, on_cpu):
+    """Makes detectors. `on_cpu` is built first, before CPU tensors pass for a GPU's."""
+    with ExitStack() as stack:
+        if request.param == "emulated":
+            stack.enter_context(emulation.emulated())
+            stack.enter_context(emulated_graphs())
+        device = "cuda" if request.param == "cuda" else "cpu"
+        yield lambda **options: Detector(cfg, fit="letterbox", device=device, **options)
+
+
+def noise(seed, height, width):
+    """Blocks of colour, far enough apart in score that the last bits of a convolution cannot reorder them."""
+    blocks = np.random.default_rng(seed).permutation(256)[:48].astype(np.uint8).reshape(4, 4, 3)
+    return blocks.repeat(height, 0).repeat(width, 1)
+
+
+def assert_alike(found, expected, tolerance=1e-5):
+    assert found.class_ids.tolist() == expected.class_ids.tolist()
+    np.testing.assert_allclose(found.scores, expected.scores, atol=tolerance)
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=100 * tolerance)
+
+
+def graphs(detector):
+    return [plan.graph for plan in detector._runtime._plans.values()]
+
+
+def test_one_graph_serves_images_of_any_size_and_earlier_results_stay(on_cpu, on_gpu):
+    detector = on_gpu()
+    images = [noise(0, 8, 8), noise(1, 5, 9), noise(2, 90, 70), noise(3, 3, 2)[::-1, :, ::-1], np.zeros((1, 1, 3), "B")]
+    results, captured = zip(*[(detector(image), graphs(detector)) for image in images], strict=True)
+    assert captured[0] == [None]
+    assert captured[1] == captured[-1] != [None]
+    for found, image in zip(results, images, strict=True):
+        assert_alike(found, on_cpu(image))
+
+
+def test_batches_and_options_have_graphs_of_their_own_up_to_a_limit(on_cpu, on_gpu, monkeypatch):
+    monkeypatch.setattr(graph_runtime, "MOST_PLANS", 3)
+    detector, images = on_gpu(), [noise(seed, 4 + seed, 9) for seed in range(7)]
+    choices = {"conf": 0.6}, {"iou": 0.1}, {"agnostic": True, "clip": False}, {"best_class": True}, {"max_detections": 2}
+    for options in choices:
+        for found, image in zip(detector.stream(images, batch_size=2, **options), images, strict=True):
+            assert_alike(found, on_cpu(image, **options))
+    assert len(graphs(detector)) == 3
+
+
+def test_more_detections_than_were_copied_back_are_all_found(on_cpu, on_gpu, monkeypatch):
+    monkeypatch.setattr(graph_runtime, "FIRST_ROWS", 3)
+    detector, few, many = on_gpu(), picture(), noise(0, 8, 8)
+    assert len(on_cpu(few)) < 3 < len(on_cpu(many))
+    for image in (few, few, few, many, few, many, many):
+        assert_alike(detector(image), on_cpu(image))
+
+
+def test_threads_take_turns(on_cpu, on_gpu):
+    detector, images = on_gpu(), [noise(seed, 8, 8 + seed) for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        for found, image in zip(pool.map(detector, images), images, strict=True):
+            assert_alike(found, on_cpu(image))
+
+
+def test_the_network_runs_channels_last_in_full_precision_unless_half_is_chosen(on_cpu, on_gpu):
+    for half, dtype in ((False, torch.float32), (True, torch.float16)):
+        detector, seen = on_gpu(half=half), []
+
+        def look(network, inputs, outputs, seen=seen):
+            modern = hasattr(torch.backends, "fp32_precision")
+            tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32" if modern else torch.backends.cudnn.allow_tf32
+            seen.append((outputs[0].dtype, inputs[0].stride(1), tf32))
+
+        detector._runtime.network.register_forward_hook(look)
+        with torch.autocast(detector._runtime.device.type, torch.bfloat16):
+            for _ in range(4):
+                assert_alike(detector(picture()), on_cpu(picture()), 1e-3 if half else 1e-5)
+        assert seen == [(dtype, 1, False)] * 3  # twice eagerly, once to capture, and then never again
+        assert torch.backends.cudnn.allow_tf32
+
+
+def test_half_precision_on_a_cpu_is_refused(cfg, cli):
+    with pytest.raises(InputError, match="needs a GPU"):
+        Detector(cfg, device="cpu", half=True)
+    assert cli("detect", cfg, "--device", "cpu", "--half", "--json", "-").status == 2
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="the settings of torch 2.9")
+def test_tf32_is_turned_off_however_it_was_turned_on_and_nothing_is_left_changed():
+    done = python(
+        "import torch; from yolo_engine.inference.precision import without_tf32\n"
+        "b = torch.backends\n"
+        "def state(): return [x.fp32_precision for x in (b.cudnn.conv, b.cuda.matmul, b.cudnn, b.cudnn.rnn, b)]\n"
+        "for change in ['0', 'b.fp32_precision = \"tf32\"', 'b.cudnn.fp32_precision = \"tf32\"',\n"
+        "               'b.cudnn.allow_tf32 = True', 'torch.set_float32_matmul_precision(\"high\")']:\n"
+        "    exec(change); before = state()\n"
+        "    with without_tf32(): print(*state()[:2])\n"
+        "    assert state() == before\n"
+    )
+    assert done.stdout == "ieee ieee\n" * 5

@@ -1,0 +1,143 @@
+"""A whole batch on a GPU: bytes go up, one CUDA graph runs, and boxes come down after a single wait."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from yolo_engine.inference.precision import without_tf32
+from yolo_engine.inference.runtime import Selection
+from yolo_engine.inference.torch_runtime import TorchRuntime
+from yolo_engine.nn import Network
+from yolo_engine.ops import checks, cuda
+from yolo_engine.ops.types import BoxBatch
+
+FIRST_ROWS = 256
+"""Detections copied back for each image, until one has more. This is no cap: that batch is run again with room."""
+
+MOST_PLANS = 8
+
+
+class _Mirror:
+    """Bytes on the device, and as many in pinned memory, from where a copy needs no wait."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.device = torch.empty(size, dtype=torch.uint8, device=device)
+        self.host = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.device.is_cuda)
+        self.array = self.host.numpy()
+
+
+class _Plan:
+    """A graph for one batch size and selection, and the memory whose addresses it holds.
+
+    It finds the images through `records`, so their sizes and places may change from one replay to the next.
+    """
+
+    def __init__(self, images: int, rows: int, device: torch.device) -> None:
+        self.images, self.rows = images, rows
+        self.records = _Mirror(images * (cuda.IMAGE.size + cuda.SIZE.size), device)
+        self.results = _Mirror(images * (28 * rows + 8), device)
+        self.found = self._cut(self.results.device)
+        self.fetched = BoxBatch._make(part.numpy() for part in self._cut(self.results.host))
+        self.used = False
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def _cut(self, memory: torch.Tensor) -> BoxBatch:
+        """The widest types come first, which aligns them all."""
+        shape, cells = (self.images, self.rows), self.images * self.rows
+        boxes, class_ids, counts, scores = memory.split([16 * cells, 8 * cells, 8 * self.images, 4 * cells])
+        return BoxBatch(
+            boxes.view(torch.float32).view(*shape, 4),
+            scores.view(torch.float32).view(shape),
+            class_ids.view(torch.int64).view(shape),
+            counts.view(torch.int64),
+        )
+
+
+class GraphRuntime(TorchRuntime):
+    """A `Runtime` on the CUDA kernels. It works on a stream of its own, and calls take turns."""
+
+    def __init__(self, fused: Network, letterbox: bool, half: bool = False) -> None:
+        super().__init__(fused, letterbox, half)
+        self._lock = threading.Lock()
+        self._stream = torch.cuda.Stream(self.device)
+        self._stream.wait_stream(torch.cuda.current_stream(self.device))  # the weights may still be on their way
+        self._pixels: _Mirror | None = None
+        self._plans: dict[tuple[int, Selection], _Plan] = {}  # the most recently used last
+
+    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        with self._lock, torch.inference_mode(), torch.cuda.stream(self._stream):
+            records, rows = self._upload(images), FIRST_ROWS
+            while True:
+                plan = self._plan(len(images), selection, rows)
+                self._run(plan, records, selection)
+                most = int(plan.fetched.counts.max())
+                if most <= plan.rows:
+                    *padded, counts = plan.fetched
+                    return BoxBatch._make([*(part[:, :most].copy() for part in padded), counts.copy()])
+                rows = 2 * most
+
+    def _upload(self, images: Sequence[np.ndarray]) -> bytes:
+        """Start copying the pixels, and return the records that will describe them."""
+        total = sum(image.size for image in images)
+        if self._pixels is None or self._pixels.array.size < total:
+            self._pixels = _Mirror(1 << (total - 1).bit_length(), self.device)
+        pixels, records, start = self._pixels, [], 0
+        for image in images:
+            height, width, channels = image.shape
+            checks.size((width, height))
+            pixels.array[start : start + image.size].reshape(image.shape)[...] = image
+            records.append(
+                cuda.IMAGE.pack(pixels.device.data_ptr() + start, width * channels, channels, 1, width, height)
+            )
+            start += image.size
+        pixels.device[:total].copy_(pixels.host[:total], non_blocking=True)
+        return b"".join(records) + cuda.pack_sizes([image.shape[1::-1] for image in images])
+
+    def _plan(self, images: int, selection: Selection, rows: int) -> _Plan:
+        plan = self._plans.pop((images, selection), None)
+        if plan is None or plan.rows < rows:
+            plan = _Plan(images, rows, self.device)
+        self._plans[images, selection] = plan
+        if len(self._plans) > MOST_PLANS:
+            del self._plans[next(iter(self._plans))]
+        return plan
+
+    def _run(self, plan: _Plan, records: bytes, selection: Selection) -> None:
+        """Fill `plan.fetched`. A plan is captured on its second use, so a single picture or a sweep never pays for it."""
+        plan.records.array[:] = np.frombuffer(records, np.uint8)
+        plan.records.device.copy_(plan.records.host, non_blocking=True)
+        if plan.graph is not None:
+            plan.graph.replay()
+        else:
+            # The lock of without_tf32 also keeps to torch's rule of one capture at a time.
+            with without_tf32(), torch.autocast(self.device.type, enabled=False):
+                self._queue(plan, selection)  # this also warms up, on the thread and stream that capture
+                if plan.used:
+                    plan.graph = self._capture(plan, selection)
+            plan.used = True
+        plan.results.host.copy_(plan.results.device, non_blocking=True)
+        self._stream.synchronize()
+
+    def _capture(self, plan: _Plan, selection: Selection) -> torch.cuda.CUDAGraph:
+        """Graphs run one at a time and leave nothing in their pool, so they share one."""
+        pool = next((other.graph.pool() for other in self._plans.values() if other.graph is not None), None)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):
+            self._queue(plan, selection)
+        return graph
+
+    def _queue(self, plan: _Plan, selection: Selection) -> None:
+        """Pre-processing, network and post-processing, with nothing that waits or reads the host's memory."""
+        shape, heads, records = self.architecture.input, self.architecture.heads, plan.records.device.data_ptr()
+        size = shape.width, shape.height
+        batch = cuda.empty_batch(plan.images, shape.channels, size, True, self.device)
+        cuda.preprocess_into(batch, records, self.letterbox)
+        inputs = cuda.head_inputs(self.network(batch.to(self.dtype)), heads, None)
+        beta, limit = checks.suppression(selection.iou, self.architecture.diou_beta, selection.max_detections)
+        rules = cuda.Rules(
+            self.letterbox, selection.conf, selection.iou, beta, selection.agnostic, limit, selection.best_class,
+            selection.best_in_cell, selection.clip,
+        )  # fmt: skip
+        cuda.postprocess_into(plan.found, inputs, heads, size, records + plan.images * cuda.IMAGE.size, rules)

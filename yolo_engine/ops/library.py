@@ -1,0 +1,154 @@
+"""The ops as `torch.ops.yolo_engine.*`, through which torch.compile and torch.export see them whole.
+
+`backend.route` leads here only while they trace, so eager calls do not pay for torch's dispatcher. Importing this
+module registers the operators, which a process must do before it loads an exported program that uses them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+
+from yolo_engine import ops
+from yolo_engine.ops import arrays, backend, checks, cuda
+from yolo_engine.ops.types import BoxBatch, Head, Size
+
+_KINDS, _POINTS = (get_args(Head.__annotations__[name]) for name in ("kind", "point"))
+_LIBRARY = torch.library.Library("yolo_engine", "DEF")
+_OPERATORS = torch.ops.yolo_engine
+
+
+def _register(schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")  # no result has a gradient
+    torch.library.register_fake(f"yolo_engine::{name}", fake, lib=_LIBRARY)
+
+
+def box_iou(a: Tensor, b: Tensor) -> Tensor:
+    return _OPERATORS.box_iou(a, b)
+
+
+def _box_iou(a: Tensor, b: Tensor) -> Tensor:
+    if gpu := backend.gpu_for(a):
+        return gpu.box_iou(a, b)
+    return arrays.like(ops.box_iou(arrays.to_numpy(a), arrays.to_numpy(b)), a)
+
+
+_register("box_iou(Tensor a, Tensor b) -> Tensor", _box_iou, cuda.empty_iou)
+
+
+def nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float, beta: float, limit: int) -> Tensor:
+    return _OPERATORS.nms(boxes, scores, idxs, threshold, beta, limit)
+
+
+def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float, beta: float, limit: int) -> Tensor:
+    if gpu := backend.gpu_for(boxes):
+        return gpu.nms(boxes, scores, idxs, threshold, beta, limit)
+    kept = ops.batched_nms(
+        arrays.to_numpy(boxes), scores, idxs, threshold, diou_beta=beta or None, max_detections=limit
+    )
+    return arrays.like(kept, boxes)
+
+
+def _fake_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, *_rules: Any) -> Tensor:
+    checks.scored_boxes(boxes, scores, idxs)
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+_register(
+    "nms(Tensor boxes, Tensor scores, Tensor? idxs, float threshold, float beta, int limit) -> Tensor", _nms, _fake_nms
+)
+
+
+def postprocess(
+    outputs: Sequence[Tensor], heads: Sequence[Head], size: Size, image_sizes: Sequence[Size] | None, *rules: Any
+) -> BoxBatch:
+    """`rules` are the fields of `cuda.Rules`."""
+    sides = None if image_sizes is None else [side for width, height in image_sizes for side in (width, height)]
+    return BoxBatch(*_OPERATORS.postprocess(list(outputs), *flatten_heads(heads), size, sides, *rules))
+
+
+def flatten_heads(heads: Sequence[Head]) -> tuple[list[int], list[float]]:
+    """An operator takes only lists of numbers: nine counts for each head, and its scale_x_y and anchors."""
+    counts, lengths = [], []
+    for head in heads:
+        counts += [_KINDS.index(head.kind), _POINTS.index(head.point), len(head.anchors), head.classes, head.side]
+        counts += [head.num, int(head.softmax), int(head.new_coords), int(head.sqrt)]
+        lengths += [head.scale_x_y, *(length for anchor in head.anchors for length in anchor)]
+    return counts, lengths
+
+
+def _heads(counts: Sequence[int], lengths: Sequence[float]) -> list[Head]:
+    heads, rest = [], iter(lengths)
+    for first in range(0, len(counts), 9):
+        kind, point, slots, classes, side, num, softmax, new_coords, sqrt = counts[first : first + 9]
+        scale, anchors = next(rest), tuple((next(rest), next(rest)) for _ in range(slots))
+        fields = classes, anchors, bool(softmax), scale, bool(new_coords), _POINTS[point], side, num, bool(sqrt)
+        heads.append(Head(_KINDS[kind], *fields))
+    return heads
+
+
+def _postprocess(
+    outputs: list[Tensor], counts: list[int], lengths: list[float], size: Size, sides: list[int] | None, *options: Any
+) -> tuple[Tensor, ...]:
+    heads, image_sizes = _heads(counts, lengths), None if sides is None else _pairs(sides)
+    if gpu := backend.gpu_for(outputs[0]):
+        found = gpu.postprocess(outputs, heads, size, image_sizes, *options)
+        # An operator's result must depend on its arguments alone, down to the padding.
+        padding = torch.arange(found.scores.shape[1], device=found.counts.device) >= found.counts[:, None]
+        found.boxes.masked_fill_(padding[..., None], 0)
+        found.scores.masked_fill_(padding, 0)
+        found.class_ids.masked_fill_(padding, 0)
+        return tuple(found)
+    rules = cuda.Rules(*options)._asdict()
+    rules["diou_beta"], rules["max_detections"] = rules.pop("beta") or None, rules.pop("limit")
+    found = ops.postprocess([arrays.to_numpy(raw) for raw in outputs], heads, size, image_sizes, **rules)
+    return tuple(arrays.all_like(found, outputs[0]))
+
+
+def _fake_postprocess(
+    outputs: list[Tensor], counts: list[int], lengths: list[float], _size: Size, sides: list[int] | None, *options: Any
+) -> tuple[Tensor, ...]:
+    heads = _heads(counts, lengths)
+    inputs = checks.head_inputs(outputs, heads, None if sides is None else _pairs(sides))
+    if backend.gpu_for(outputs[0]):
+        return tuple(cuda.empty_boxes(inputs[0], cuda.capacity(inputs, heads, cuda.Rules(*options))))
+    return tuple(cuda.empty_boxes(inputs[0], torch.library.get_ctx().new_dynamic_size()))
+
+
+def _pairs(sides: Sequence[int]) -> list[Size]:
+    return list(zip(sides[::2], sides[1::2], strict=True))
+
+
+_register(
+    "postprocess(Tensor[] outputs, int[] counts, float[] lengths, SymInt[] size, SymInt[]? sides, bool letterbox, "
+    "float conf, float iou, float beta, bool agnostic, int limit, bool best_class, bool best_in_cell, bool clip) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    _postprocess,
+    _fake_postprocess,
+)
+
+
+def preprocess(images: Sequence[Tensor], size: Size, letterbox: bool, channels_last: bool) -> Tensor:
+    return _OPERATORS.preprocess(list(images), size, letterbox, channels_last)
+
+
+def _preprocess(images: list[Tensor], size: Size, letterbox: bool, channels_last: bool) -> Tensor:
+    if gpu := backend.gpu_for(images[0]):
+        return gpu.preprocess(images, size, letterbox, channels_last)
+    pixels = [arrays.to_numpy(image) for image in images]
+    return arrays.like(ops.preprocess(pixels, size, letterbox=letterbox, channels_last=channels_last), images[0])
+
+
+def _fake_preprocess(images: list[Tensor], size: Size, _letterbox: bool, channels_last: bool) -> Tensor:
+    checks.images(images)
+    return cuda.empty_batch(len(images), images[0].shape[2], size, channels_last, images[0].device)
+
+
+_register(
+    "preprocess(Tensor[] images, SymInt[] size, bool letterbox, bool channels_last) -> Tensor",
+    _preprocess,
+    _fake_preprocess,
+)
