@@ -9,7 +9,11 @@ import typer
 
 from yolo_engine.errors import InputError
 
-COMMANDS = ("detect", "eval", "anchors", "check", "train", "new", "info", "doctor")
+COMMANDS = (
+    "detect", "eval", "anchors", "check", "train", "new", "info", "export", "calibrate", "bench", "doctor",
+    "detector", "partial",
+)  # fmt: skip
+_UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
 class _Notices(logging.Handler):
@@ -30,7 +34,8 @@ def _app() -> typer.Typer:
     )
     for name in COMMANDS:
         if os.path.exists(f"{os.path.dirname(__file__)}/{name}.py"):  # SCAFFOLD
-            app.command(name)(import_module(f"{__name__}.{name}").run)
+            settings = _UNPARSED if name == "detector" else None  # Darknet's flags have one dash
+            app.command(name, context_settings=settings)(import_module(f"{__name__}.{name}").run)
     return app
 
 

@@ -1,6 +1,7 @@
 """Arguments and output that several commands share."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 
 Cfg = Annotated[str, typer.Argument(metavar="CFG", help="A .cfg file, or the name of a bundled one such as yolov3.")]
@@ -20,9 +22,25 @@ Data = Annotated[
 ]
 Weights = Annotated[Path | None, typer.Option(help="A .weights file. By default it is found or downloaded.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
+Size = Annotated[str | None, typer.Option(metavar="N|WxH", help="The network's input size. By default the cfg's.")]
+RuntimeName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="What runs the network: ncnn or torch. By default the faster.")
+]
+Int8 = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Run in 8-bit integers, with the scales that `calibrate` wrote.")
+]
 Json = Annotated[
     str | None, typer.Option("--json", metavar="FILE", help="Write the result as JSON; - is standard output.")
 ]
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    """Width and height from `--size`."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[x,\u00d7]\s*(\d{1,9})\s*)?", text, re.IGNORECASE)):
+        raise InputError(f"--size is one number, such as 608, or width and height, such as 640x352, not {text!r}")
+    return int(match[1]), int(match[2] or match[1])
 
 
 @contextmanager
