@@ -2,9 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from io import BytesIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from yolo_engine.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from yolo_engine.media.images import ImageSource
+
+_NOTEBOOK_SIDE = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +29,8 @@ class Detections:
     height: int
     source: str | None = None  # the path, if the image came from a file
     image: np.ndarray | None = None  # [height, width, C] uint8, if the caller asked to keep it
+    frame: int = 0  # the place in a video, from 0
+    time: float | None = None  # seconds since a video's first frame; None for a still image
 
     def __post_init__(self) -> None:
         shapes = self.boxes.shape, self.scores.shape, self.class_ids.shape
@@ -33,23 +45,81 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: int | slice | list[int] | list[bool] | np.ndarray) -> "Detections":
-        """The rows that a mask, a slice, a list of positions or one position selects."""
+    def __getitem__(self, index: int | slice | str | list[int] | list[bool] | np.ndarray) -> "Detections":
+        """The rows that a mask, a slice, a list of positions, one position or a class name selects."""
+        if isinstance(index, bool):  # `found.labels == "dog"`, which would silently select nothing
+            raise TypeError("the index is one bool, not a mask; to choose a class by name, write found['dog']")
+        if isinstance(index, str):
+            if index not in self.names:
+                raise InputError(f"the model has no class named {index!r}")
+            index = [label == index for label in self.labels]
         rows = [index] if isinstance(index, int | np.integer) else index
         return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], class_ids=self.class_ids[rows])
 
+    def clipped(self) -> "Detections":
+        """With the boxes cut to the image."""
+        return replace(self, boxes=self.boxes.clip(0, np.array([self.width, self.height] * 2, self.boxes.dtype)))
+
     def summary(self) -> str:
         """Counts by class, such as `2 person, 1 dog`."""
-        return ", ".join(f"{count} {name}" for name, count in self._counts().most_common()) or "nothing"
-
-    def _counts(self) -> Counter[str]:
-        return Counter(f"of class {label}" if label.isdecimal() else label for label in self.labels)
+        counts = Counter(f"of class {label}" if label.isdecimal() else label for label in self.labels)
+        return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing"
 
     def records(self) -> list[dict[str, Any]]:
         """The rows as plain values for JSON, each number with the fewest digits that give back its float32."""
         boxes, scores = (array.astype(str).astype(float).tolist() for array in (self.boxes, self.scores))
         rows = zip(boxes, scores, self.class_ids.tolist(), self.labels, strict=True)
         return [{"box": box, "score": score, "class_id": class_id, "name": name} for box, score, class_id, name in rows]
+
+    def to_json(self) -> dict[str, Any]:
+        """One line of `detect --json`, as plain values."""
+        place = {"source": self.source, "frame": self.frame} | ({} if self.time is None else {"time": self.time})
+        return place | {"width": self.width, "height": self.height, "detections": self.records()}
+
+    def pixels(self) -> np.ndarray:
+        """The image in RGB: `image` if it was kept, and otherwise read again from its file."""
+        from yolo_engine.media.images import read_image
+
+        if self.image is not None and self.image.shape[2] == 3:
+            return self.image
+        if self.source is not None and self.time is None:  # also gives back the colours that a grey network lost
+            return read_image(self.source)
+        if self.image is None:
+            raise InputError("these detections did not keep their image; pass it in, or ask for keep_images=True")
+        return read_image(self.image)
+
+    def draw(self, image: "ImageSource | None" = None) -> "Image":
+        """A PIL picture of the boxes on `image`, by default their own. They are scaled to it if its size differs."""
+        from yolo_engine.media.drawing import draw_boxes
+        from yolo_engine.media.images import read_image
+
+        pixels = self.pixels() if image is None else read_image(image)
+        scale = np.tile([pixels.shape[1] / self.width, pixels.shape[0] / self.height], 2)
+        labels = [f"{label} {score:.0%}" for label, score in zip(self.labels, self.scores.tolist(), strict=True)]
+        return draw_boxes(pixels, self.boxes * scale, labels, self.class_ids)
+
+    def _repr_jpeg_(self) -> bytes:
+        """What a notebook shows: the boxes on their image or, if that is gone, on grey."""
+        from PIL import Image
+
+        shrink = min(1, _NOTEBOOK_SIDE / max(self.width, self.height))
+        size = max(1, round(self.width * shrink)), max(1, round(self.height * shrink))
+        try:
+            background = Image.fromarray(self.pixels()).resize(size, reducing_gap=2)
+        except InputError:
+            background = Image.new("RGB", size, "dimgray")
+        self.draw(background).save(file := BytesIO(), "JPEG", quality=90)
+        return file.getvalue()
+
+    def __str__(self) -> str:
+        """A heading, and a line for each object."""
+        name = (self.source or "image").encode(errors="surrogateescape").decode(errors="replace")
+        moment = "" if self.time is None else f", frame {self.frame} at {self.time:.3f} s"
+        lines = [f"{name}{moment} ({self.width} x {self.height}): {self.summary()}"]
+        digits = max(4, len(str(max(self.width, self.height))))
+        for label, score, box in zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True):
+            lines.append(f"  {score:6.1%}  [{', '.join(f'{corner:{digits}.0f}' for corner in box)}]  {label}")
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<Detections in {self.width} x {self.height}: {self.summary()}>"

@@ -1,7 +1,7 @@
-"""Saving annotated pictures so that they replace nothing but earlier pictures of the same image.
+"""Saving annotated pictures and videos so that they replace nothing but earlier ones of the same source.
 
-Each carries a JPEG comment with a hash of its source's path. That tells it from a user's own photograph wherever it
-lies, both when a folder is searched for inputs and when a name is chosen.
+Each carries a mark with a hash of its source's path: a comment in a JPEG, a last `free` box in an MP4. That tells it
+from a user's own file wherever it lies, both when a folder is searched for inputs and when a name is chosen.
 """
 
 import hashlib
@@ -13,49 +13,79 @@ from pathlib import Path
 from PIL import Image
 
 from yolo_engine.errors import InputError
-from yolo_engine.files import atomic_path
+from yolo_engine.files import PathLike, atomic_path
+from yolo_engine.media.feeds import Feed
 
 _MARK = b"Annotated by yolo-engine, source "
+_MARK_REACH = 96  # bytes from a file's start or end; in a JPEG the comment follows the 20-byte JFIF header
 _JPEG_MAX_SIDE = 65_500
+_STEM_BYTES = 220  # leaves room for our endings within the usual 255
 
 
 class Gallery:
     """An output folder that mirrors the layout of `sources` below their common parent."""
 
-    def __init__(self, folder: Path, sources: Sequence[Path]) -> None:
+    def __init__(self, folder: Path, sources: Sequence[Path | Feed]) -> None:
         if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file; give a folder for the pictures with --out")
+            raise InputError(f"{folder} is a file; give a folder for the outputs")
         self.folder = folder
-        self._root = os.path.commonpath([_absolute(source).parent for source in sources])
-        self._taken = {_key(source) for source in sources}
+        files = [source for source in sources if isinstance(source, Path)]
+        self._root = os.path.commonpath([_absolute(file).parent for file in files]) if files else ""
+        self._taken = {_key(file) for file in files}
 
-    def reserve(self, source: Path) -> Path:
+    def mirror(self, source: Path | Feed) -> Path:
+        """The source's own name, at its place in the folder."""
+        return self.folder / self._relative(source)
+
+    def reserve(self, source: Path | Feed, suffix: str = ".jpg") -> Path:
         """Choose where the picture of `source` goes: NAME.jpg or, if that is something else's, NAME-2.jpg and so on."""
-        wanted = self.folder / _absolute(source).relative_to(self._root)
-        paths = (wanted.with_name(f"{wanted.stem}{f'-{n}' if n > 1 else ''}.jpg") for n in count(1))
-        path = next(path for path in paths if self._is_free(path, source))
+        wanted = self.mirror(source)
+        path = self._first_free(wanted.parent, wanted.stem if isinstance(source, Path) else wanted.name, suffix, source)
         self._taken.add(_key(path))
         return path
 
-    def _is_free(self, path: Path, source: Path) -> bool:
-        return _key(path) not in self._taken and (not os.path.lexists(path) or _comment(source) in _head(path))
+    def place_part(self, source: Path | Feed, subfolder: str, ending: str) -> Path:
+        """Choose where one of many pictures of `source` goes. The name holds its suffix, so no other source wants it."""
+        wanted = self.folder / subfolder / self._relative(source)
+        return self._first_free(wanted.parent, wanted.name, f"{ending}.jpg", source)
+
+    def _relative(self, source: Path | Feed) -> Path:
+        return Path(source.file_name) if isinstance(source, Feed) else _absolute(source).relative_to(self._root)
+
+    def _first_free(self, folder: Path, stem: str, ending: str, source: Path | Feed) -> Path:
+        while len(os.fsencode(stem)) > _STEM_BYTES:
+            stem = stem[:-1]
+        paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}{ending}" for n in count(1))
+        return next(path for path in paths if self._is_free(path, source))
+
+    def _is_free(self, path: Path, source: Path | Feed) -> bool:
+        """What was recorded from a feed cannot be made again, so it is never replaced."""
+        if _key(path) in self._taken:
+            return False
+        return not os.path.lexists(path) or (isinstance(source, Path) and _mark(source) in _marked_part(path))
 
 
-def save_annotated(picture: Image.Image, path: Path, source: Path) -> None:
+def save_annotated(picture: Image.Image, path: Path, source: PathLike | Feed) -> None:
     """Write the annotated `picture` of `source`. One too long for JPEG is shrunk, in place, to fit."""
     picture.thumbnail((_JPEG_MAX_SIDE, _JPEG_MAX_SIDE))
     with atomic_path(path) as draft:
-        picture.save(draft, "JPEG", quality=90, comment=_comment(source))
+        picture.save(draft, "JPEG", quality=90, comment=_mark(source))
+
+
+def video_mark(source: PathLike | Feed) -> bytes:
+    """An MP4 box that players skip, to end the annotated video of `source`."""
+    mark = _mark(source)
+    return (8 + len(mark)).to_bytes(4, "big") + b"free" + mark
 
 
 def is_annotated(path: Path) -> bool:
-    """Whether `save_annotated` wrote this file."""
-    return path.suffix == ".jpg" and _MARK in _head(path)
+    """Whether this file is a picture, crop or video that we drew."""
+    return path.suffix.lower() in (".jpg", ".jpeg", ".mp4") and _MARK in _marked_part(path)
 
 
-def _absolute(path: Path) -> Path:
+def _absolute(path: PathLike) -> Path:
     """With no `..` left, and with links not followed, so that a picture is named as the user named its source."""
-    return Path(os.path.normpath(path.absolute()))
+    return Path(os.path.normpath(Path(path).absolute()))
 
 
 def _key(path: Path) -> str:
@@ -63,16 +93,19 @@ def _key(path: Path) -> str:
     return os.path.realpath(path).casefold()
 
 
-def _comment(source: Path) -> bytes:
-    return _MARK + hashlib.sha256(os.fsencode(_absolute(source))).hexdigest()[:16].encode()
+def _mark(source: PathLike | Feed) -> bytes:
+    name = str(source) if isinstance(source, Feed) else _absolute(source)
+    return _MARK + hashlib.sha256(os.fsencode(name)).hexdigest()[:16].encode()
 
 
-def _head(path: Path) -> bytes:
-    """Enough of a file to hold our comment, which follows the 20-byte JFIF header. Empty if it cannot be read."""
+def _marked_part(path: Path) -> bytes:
+    """The part of a file that would hold our mark. Empty if it cannot be read."""
     try:
         if not path.is_file():
             return b""
         with path.open("rb", buffering=0) as file:
-            return file.read(96)
+            if path.suffix.lower() == ".mp4":
+                file.seek(-_MARK_REACH, os.SEEK_END)
+            return file.read(_MARK_REACH)
     except OSError:
         return b""

@@ -1,0 +1,127 @@
+"""Detections as files for other programs: Darknet's result.json, YOLO labels and crops."""
+
+import json
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from PIL import Image
+
+from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+from yolo_engine.inference.detections import Detections
+from yolo_engine.media.feeds import Feed
+from yolo_engine.media.gallery import Gallery, save_annotated
+
+_RESULT_CONF = 0.005  # Darknet's `detection_to_json` applies this on top of -thresh
+
+
+@contextmanager
+def result_json(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Callable[[Detections], None]]:
+    """Yield a function that adds an image to Darknet's `result.json`. The file appears once the block has ended.
+
+    Darknet does not clip these boxes, so detect with `clip=False` for its numbers. `path` may not be one of `inputs`.
+    """
+    refuse_overwrite(path, inputs)
+    with atomic_path(path) as draft, draft.open("w", encoding="utf-8") as file:
+        count = 0
+
+        def add(found: Detections) -> None:
+            nonlocal count
+            count += 1
+            entry = {"frame_id": count, "filename": found.source, "objects": _objects(found)}
+            file.write(("\n" if count == 1 else ",\n") + json.dumps(entry, allow_nan=False))
+
+        file.write("[")
+        yield add
+        file.write("\n]\n")
+
+
+def _objects(found: Detections) -> list[dict[str, Any]]:
+    found = found[found.scores > _RESULT_CONF]
+    rows = zip(found.class_ids.tolist(), found.labels, _relative(found).tolist(), found.scores.tolist(), strict=True)
+    return [
+        {
+            "class_id": class_id,
+            "name": name,
+            "relative_coordinates": dict(zip(("center_x", "center_y", "width", "height"), box, strict=True)),
+            "confidence": round(score, 6),
+        }
+        for class_id, name, box, score in rows
+    ]
+
+
+def _relative(found: Detections) -> np.ndarray:
+    """[N, 4]: centre and size as fractions of the image, to Darknet's six decimals."""
+    low, high = np.split(found.boxes / np.array([found.width, found.height] * 2), 2, axis=1)
+    return np.hstack([(low + high) / 2, high - low]).round(6)
+
+
+def write_labels(found: Detections, path: PathLike | None = None) -> bool:
+    """Write a YOLO label file, by default at `label_path(found.source)`. False, and nothing done, if it exists.
+
+    Each box is clipped and has one row, with its best class. An image with nothing in it gets an empty file.
+    """
+    target = label_path(str(found.source)) if path is None else Path(path)
+    if os.path.lexists(target):
+        return False
+    found = found[np.sort(np.unique(found.boxes, axis=0, return_index=True)[1])].clipped()
+    rows = zip(found.class_ids.tolist(), _relative(found).tolist(), strict=True)
+    lines = (f"{class_id} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for class_id, (x, y, w, h) in rows if w > 0 and h > 0)
+    return _create(target, "".join(lines))
+
+
+def label_path(image: PathLike) -> Path:
+    """Where `train` and `eval` read an image's labels, or would: in the dataset's `labels` folder, or beside it."""
+    from yolo_engine.data.yolo_labels import _label_paths
+
+    places = [Path(place) for place in _label_paths(os.path.abspath(image))]  # noqa: PTH100
+    existing = [place for place in places if os.path.lexists(place)]
+    return next(iter(existing or [place for place in places if place.parent.is_dir()]), places[-1])
+
+
+def _create(target: Path, text: str) -> bool:
+    """Make a file that is whole or absent, and that never replaces one, even if that appears meanwhile."""
+    draft = target.with_name(f".{secrets.token_hex(6)}.part")
+    try:
+        with atomic_path(draft) as written:
+            written.write_text(text, encoding="utf-8")
+        try:
+            os.link(draft, target)
+        except OSError:  # it exists, or the file system has no hard links, as FAT has not
+            if os.path.lexists(target):
+                return False
+            draft.rename(target)
+        return True
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_crops(found: Detections, gallery: Gallery, source: Path | Feed) -> int:
+    """Save each object as CLASS/SOURCE_N.jpg, or CLASS/SOURCE_FRAME_N.jpg from a video, and count them.
+
+    N is the object's row, from 1. Boxes are rounded outwards to whole pixels.
+    """
+    if not len(found):
+        return 0
+    pixels, boxes = found.pixels(), found.clipped().boxes
+    corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int).tolist()
+    frame = "" if found.time is None else f"_{found.frame:06d}"
+    count = 0
+    for row, (label, (left, top, right, bottom)) in enumerate(zip(found.labels, corners, strict=True), 1):
+        if right > left and bottom > top:
+            path = gallery.place_part(source, _folder_name(label), f"{frame}_{row}")
+            save_annotated(Image.fromarray(pixels[top:bottom, left:right]), path, source)
+            count += 1
+    return count
+
+
+def _folder_name(label: str) -> str:
+    """A class name as one visible folder, with whatever a file name cannot hold percent-encoded."""
+    name = re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda match: quote(match[0], safe=""), label)
+    return re.sub(r"^\.|\.$", "%2E", name) or "%"

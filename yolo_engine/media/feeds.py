@@ -1,0 +1,53 @@
+"""Cameras and network streams, named in a way that gives no password away."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from yolo_engine.files import PathLike
+
+_URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
+_CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,3})|(/dev/v4l/.+|video=.+)")
+_VALUE = re.compile(r"=(?![0-9]{1,2}(?:&|$))[^&]*")  # all but the likes of channel=1
+
+
+@dataclass(frozen=True, repr=False)
+class Feed:
+    """A stream's URL, or a camera's number or device name. Only `address` holds secrets; its text forms do not."""
+
+    address: str
+    is_camera: bool = False
+
+    @classmethod
+    def parse(cls, source: "PathLike | int") -> "Feed | None":
+        """The feed that `source` names, or None if it is a path. A file or folder called 0 is not camera 0."""
+        text = str(source) if isinstance(source, int) else os.fspath(source)
+        if url := _URL.fullmatch(text.strip()):
+            return cls(f"{url[1].lower()}://{url[2]}")
+        is_path = not isinstance(source, int) and not text.startswith("/dev/") and os.path.lexists(text)
+        if not is_path and (camera := _CAMERA.fullmatch(text)):
+            return cls(camera[1] or camera[2], is_camera=True)
+        return None
+
+    @property
+    def file_name(self) -> str:
+        """A name for what is recorded from it, such as `camera-0` or `10.0.0.5-554-live`."""
+        return "-".join(re.findall(r"\w[\w.]*", str(self).rpartition("://")[2])) or "stream"
+
+    def __str__(self) -> str:
+        return f"camera {self.address}" if self.is_camera else redact(self.address)
+
+    def __repr__(self) -> str:
+        return f"<Feed {self}>"
+
+
+def redact(address: str) -> str:
+    """A URL without its user, its password or the values of its parameters.
+
+    People type passwords unescaped, with @, / and # in them, so the URL is not parsed by the standard's rules.
+    """
+    scheme, rest = (f"{url[1]}://", url[2]) if (url := _URL.fullmatch(address)) else ("", address)
+    credentials, _, place = rest.rpartition("@")
+    if re.search(r"[/?].*=", credentials):  # the @ may lie inside a parameter, so what follows it may be secret too
+        return f"{scheme}***"
+    return scheme + _VALUE.sub("=***", place)
