@@ -11,7 +11,7 @@ A process that is alone passes everything straight through, and never imports to
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -85,7 +85,7 @@ class Shard:
 
     def merge(
         self, inputs: Sequence[T], work: Callable[[Sequence[T]], Iterable[Iterable[Outcome]]], names: tuple[str, ...]
-    ) -> Iterator[tuple[T, Outcome]]:
+    ) -> Generator[tuple[T, Outcome], None, None]:
         """Run `work` on this process's share of `inputs`. In the leader, yield all outcomes in the inputs' order.
 
         `work` gives one iterable for each input: a single outcome for an image, many for a video. `names` are the

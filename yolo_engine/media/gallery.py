@@ -45,7 +45,7 @@ class Gallery:
         return path
 
     def place_part(self, source: Path | Feed, subfolder: str, ending: str) -> Path:
-        """Choose where one of many pictures of `source` goes. The name holds its suffix, so no other source wants it."""
+        """Choose where one of many pictures of `source` goes. The name holds its suffix, so no other wants it."""
         wanted = self.folder / subfolder / self._relative(source)
         return self._first_free(wanted.parent, wanted.name, f"{ending}.jpg", source)
 

@@ -1,0 +1,175 @@
+"""What `detect` prints and writes as the results come in."""
+
+import io
+import json
+import signal
+import sys
+import threading
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from yolo_engine.cli.common import json_writer
+from yolo_engine.errors import InputError, notice
+from yolo_engine.files import PathLike
+from yolo_engine.inference import outputs
+from yolo_engine.inference.detections import Detections
+from yolo_engine.inference.job import Job
+from yolo_engine.inference.shards import Outcome
+from yolo_engine.media.feeds import Feed
+from yolo_engine.media.gallery import Gallery
+from yolo_engine.media.images import IMAGE_SUFFIXES, SAMPLE
+from yolo_engine.media.sources import VIDEO_SUFFIXES, Source, is_video
+from yolo_engine.progress import progress_bar
+
+_NEVER_JSON = {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".cfg", ".weights", ".names"}
+
+
+@dataclass
+class Report:
+    """The outputs that need only boxes, and so can be written by one process for all."""
+
+    sources: Sequence[Source]
+    json_target: str | None = None
+    result_json: Path | None = None
+    labels: Path | None = None  # a folder
+    save_labels: bool = False  # with the images
+
+    def __post_init__(self) -> None:
+        """Refuse now what would fail, or lose something, after a long run."""
+        files = [Path(target) for target in (self.json_target, self.result_json) if target and target != "-"]
+        for file in files:
+            if file.suffix.lower() in _NEVER_JSON:  # `detect yolov3 --json photo.jpg` takes the option for a switch
+                raise InputError(f"JSON would write over {file}; follow the option with the name of a .json file")
+        if len({file.resolve() for file in files}) < len(files):
+            raise InputError("--json and --result-json name one file; give each its own")
+        if self.labels and self.save_labels:
+            raise InputError("give either --labels, for a folder, or --save-labels, to keep them with the images")
+        if self.save_labels and SAMPLE in self.sources:
+            raise InputError("--save-labels writes beside your own images; name them")
+        if (self.labels or self.save_labels) and all(map(is_video, self.sources)):
+            raise InputError("label files belong to still images; for a video, use --json")
+        self._folder = Gallery(self.labels, self.sources) if self.labels else None
+        self.skipped = self._done = self._frames = self._labelled = self._kept = 0
+
+    def write(
+        self, results: Iterable[tuple[Source, Outcome]], inputs: Sequence[PathLike], stop: threading.Event
+    ) -> None:
+        """Take in all `results`. After Ctrl-C, close the files on what has come so far and raise again."""
+        interruption, began = None, time.monotonic()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit its encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
+        inputs = [*inputs, *(source for source in self.sources if isinstance(source, Path))]
+        with ExitStack() as stack:
+            lines = stack.enter_context(json_writer(self.json_target, inputs)) if self.json_target else None
+            add = stack.enter_context(outputs.result_json(self.result_json, inputs)) if self.result_json else None
+            try:
+                for source, outcome in results:
+                    if isinstance(outcome, InputError):
+                        self._skip(outcome)
+                        continue
+                    found = outcome.clipped()
+                    if lines:
+                        lines.write(json.dumps(found.to_json(), allow_nan=False) + "\n")
+                        lines.flush()
+                    if add:
+                        add(outcome)  # Darknet's boxes are not clipped
+                    if self.json_target != "-" and (len(found) or found.time is None):
+                        print(found, flush=found.time is not None)
+                    self._label(found, source)
+                    self._done += 1
+                    self._frames += found.time is not None
+            except (KeyboardInterrupt, ConnectionError) as raised:  # the other processes hear Ctrl-C too
+                if not (stop.is_set() and self._done):
+                    raise
+                interruption = raised
+        self._sum_up(time.monotonic() - began)
+        if interruption:
+            raise interruption
+
+    def _skip(self, error: InputError) -> None:
+        self.skipped += 1
+        if self.skipped == len(self.sources) and not self._done:
+            raise error
+        notice(f"skipped {error}")
+
+    def _label(self, found: Detections, source: Source) -> None:
+        if (self._folder or self.save_labels) and found.time is None:
+            written = outputs.write_labels(found, self._folder and self._folder.mirror(source).with_suffix(".txt"))
+            self._labelled += written
+            self._kept += not written
+
+    def _sum_up(self, seconds: float) -> None:
+        if self._frames:
+            notice(f"{self._done} frames in {seconds:.1f} s, {self._done / max(seconds, 1e-3):.1f} a second")
+        if self._labelled or self._kept:
+            kept = f"; {self._kept} existed already and were left as they are" if self._kept else ""
+            notice(f"wrote {self._labelled} label file(s){kept}")
+        if self.skipped:
+            notice(f"{self.skipped} of {len(self.sources)} sources could not be read in full")
+
+
+def with_progress(
+    results: Iterable[tuple[Source, Outcome]], sources: Sequence[Source], job: Job
+) -> Generator[tuple[Source, Outcome], None, None]:
+    """On a terminal, show a bar for the sources and one for the frames of a video, each with its speed."""
+    if not sys.stderr.isatty() or (len(sources) == 1 and not is_video(sources[0])):  # Rich is slow to import
+        yield from results
+        return
+    from rich.progress import MofNCompleteColumn, TextColumn
+
+    with progress_bar(MofNCompleteColumn(), TextColumn("{task.fields[speed]}")) as bar:
+        overall = bar.add_task("Detecting", total=len(sources), visible=len(sources) > 1, speed="")
+        frames = bar.add_task("", visible=False, speed="")
+        current, began, count = None, time.monotonic(), 0
+        for source, outcome in results:
+            if source is not current:
+                bar.advance(overall, current is not None)
+                if is_video(source) or (current is not None and is_video(current)):
+                    bar.remove_task(frames)
+                    name = typer.format_filename(source.name if isinstance(source, Path) else str(source))
+                    frames = bar.add_task(name, total=job.frames, visible=is_video(source), speed="")
+                    began, count = time.monotonic(), -1
+                current = source
+            count += 1
+            rate = count / max(time.monotonic() - began, 1e-3)
+            if is_video(source):
+                bar.update(frames, advance=1, speed=f"{rate:.1f} frames/s")
+            else:
+                bar.update(overall, speed=f"{rate:.1f} images/s")
+            yield source, outcome
+
+
+@contextmanager
+def stopping_cleanly(job: Job, sources: Sequence[Source]) -> Iterator[None]:
+    """Make Ctrl-C end the job between two frames, with exit status 130, and say what it saved.
+
+    SIGTERM does the same where a camera or stream is read, as that is how a service is stopped. Otherwise it abandons
+    the unfinished files, so that they replace nothing.
+    """
+
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGTERM and not any(isinstance(source, Feed) for source in sources):
+            raise SystemExit(128 + number)
+        if job.stop.is_set() and not any(map(is_video, sources)):  # impatience must not cost a recording
+            raise KeyboardInterrupt
+        job.stop.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    except (KeyboardInterrupt, ConnectionError):
+        if not job.stop.is_set():
+            raise
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    for what in job.saved():
+        notice(f"saved {typer.format_filename(what)}")
+    if job.stop.is_set():
+        raise typer.Exit(130)

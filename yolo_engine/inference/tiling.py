@@ -1,0 +1,126 @@
+"""Finding small objects in large images, by looking at overlapping tiles and merging what they show."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import product
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from yolo_engine import ops
+from yolo_engine.errors import InputError
+from yolo_engine.files import PathLike
+from yolo_engine.inference.batches import ErrorHandler
+from yolo_engine.inference.detections import Detections
+from yolo_engine.inference.detector import Detector
+from yolo_engine.inference.seams import merge_across_seams
+from yolo_engine.media.images import ImageSource, read_image
+from yolo_engine.media.sources import find_images
+
+OVERLAP = 0.2
+MAX_TILES = 100_000
+_GROWTH = 3  # from one level's tiles to the next one's
+
+
+class TiledDetector:
+    """Is called and streams as `detector` does, but looks at each image in tiles.
+
+    tile     the tiles' side, or width and height, in the image's pixels; by default the network's input size
+    overlap  the least share of a tile's side that its neighbour covers too
+
+    Large objects are found too: in tiles three times the size, then nine times and so on, and in the whole image.
+    """
+
+    def __init__(self, detector: Detector, tile: int | tuple[int, int] | None = None, overlap: float = OVERLAP) -> None:
+        self.detector, self.names, self.architecture = detector, detector.names, detector.architecture
+        shape = detector.architecture.input
+        self.tile = (shape.width, shape.height) if tile is None else (tile, tile) if isinstance(tile, int) else tile
+        self.overlap = overlap
+        if not all(isinstance(side, Integral) and side >= 16 for side in self.tile):
+            raise InputError(f"a tile's sides are whole numbers of pixels from 16 up, not {tile}")
+        if not 0.05 <= overlap <= 0.9:
+            raise InputError(f"the tiles' overlap is a fraction from 0.05 to 0.9, not {overlap}")
+
+    def __call__(self, image: ImageSource, conf: float = 0.25, iou: float = 0.45, **options: Any) -> Detections:
+        pixels = read_image(image, self.architecture.input.channels)
+        return replace(self._detect(pixels, conf, iou, **options), source=_path(image))
+
+    def stream(
+        self,
+        sources: Iterable[ImageSource] | PathLike,
+        conf: float = 0.25,
+        iou: float = 0.45,
+        *,
+        on_error: ErrorHandler | None = None,
+        keep_images: bool = False,
+        **options: Any,
+    ) -> Iterator[Detections]:
+        """As `Detector.stream`, with one image in memory at a time. `batch_size` counts tiles."""
+        for source in find_images([sources]) if isinstance(sources, str | os.PathLike) else sources:
+            try:
+                pixels = read_image(source, self.architecture.input.channels)
+            except InputError as error:
+                if on_error is None:
+                    raise
+                on_error(source, error)
+                continue
+            found = replace(self._detect(pixels, conf, iou, **options), source=_path(source))
+            # A caller may refill the array that it passed.
+            yield replace(found, image=pixels.copy() if pixels is source else pixels) if keep_images else found
+            del pixels
+
+    def _detect(
+        self, pixels: np.ndarray, conf: float, iou: float, batch_size: int | None = None, **options: Any
+    ) -> Detections:
+        height, width = pixels.shape[:2]
+        tiles = tile_grid((width, height), self.tile, self.overlap)
+        if not tiles:
+            return self.detector(pixels, conf, iou, **options)
+        unlimited = options | {"clip": False, "max_detections": None}
+        whole = self.detector(pixels, conf, iou, **options | {"clip": False})
+        views = (pixels[top:bottom, left:right] for left, top, right, bottom in tiles)
+        parts = [whole, *self.detector.stream(views, conf, iou, batch_size=batch_size, **unlimited)]
+        windows = np.array([(0, 0, width, height), *tiles], np.float32)
+        owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        boxes = np.concatenate([part.boxes for part in parts]) + windows[owners][:, [0, 1, 0, 1]]
+        scores = np.concatenate([part.scores for part in parts])
+        class_ids = np.concatenate([part.class_ids for part in parts])
+        rivals = np.zeros_like(class_ids) if options.get("agnostic") else class_ids
+        rows, boxes = merge_across_seams(boxes, scores, rivals, owners, windows)
+        kept = ops.batched_nms(boxes, scores[rows], rivals[rows], iou, max_detections=options.get("max_detections"))
+        found = replace(whole, boxes=boxes[kept], scores=scores[rows[kept]], class_ids=class_ids[rows[kept]])
+        return found.clipped() if options.get("clip", True) else found
+
+    def __repr__(self) -> str:
+        return f"<TiledDetector: {self.detector!r} in tiles of {self.tile[0]} x {self.tile[1]}>"
+
+
+AnyDetector = Detector | TiledDetector
+
+
+def tile_grid(size: tuple[int, int], tile: tuple[int, int], overlap: float) -> list[tuple[int, int, int, int]]:
+    """The corners of the tiles of every level, finest first. Empty if one tile would hold the image."""
+    tiles: list[tuple[int, int, int, int]] = []
+    # A coarser level is left out if it would show little more than the whole image does.
+    while max(size[0] / tile[0], size[1] / tile[1]) > (1.5 if tiles else 1):
+        columns, rows = _spans(size[0], tile[0], overlap), _spans(size[1], tile[1], overlap)
+        if len(tiles) + len(columns) * len(rows) > MAX_TILES:
+            raise InputError(f"{size[0]} x {size[1]} pixels make over {MAX_TILES:,} tiles; choose larger ones")
+        tiles += [(left, top, right, bottom) for (top, bottom), (left, right) in product(rows, columns)]
+        tile = tile[0] * _GROWTH, tile[1] * _GROWTH
+    return tiles
+
+
+def _spans(length: int, side: int, overlap: float) -> list[tuple[int, int]]:
+    """The fewest evenly spaced spans that cover `length`."""
+    if length <= side:
+        return [(0, length)]
+    gaps = math.ceil((length - side) / (side - math.ceil(side * overlap)))
+    return [(start, start + side) for start in ((length - side) * index // gaps for index in range(gaps + 1))]
+
+
+def _path(source: ImageSource) -> str | None:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
