@@ -57,6 +57,15 @@ def test_however_a_cfg_is_typed_only_its_values_change(shapes, newline, equals, 
     assert f"filters{equals}14".encode() + tail + newline.encode() in typed.text.encode(errors="surrogateescape")
 
 
+def test_the_next_command_names_weights_that_train_can_find(cli, shapes, tmp_path):
+    def start(cfg):
+        return cli("new", cfg, shapes, "--out", tmp_path / "new.cfg").out.split("--weights ")[1].strip()
+
+    (tmp_path / "toy.weights").touch()
+    assert start(write_cfg(tmp_path)) == str(tmp_path / "toy.weights")
+    assert start("yolov3-tiny") == "yolov3-tiny"
+
+
 def test_too_few_sizes_of_box_keep_the_cfgs_anchors(cli, tmp_path):
     outcome = cli("new", write_cfg(tmp_path), write_dataset(tmp_path, 1, 1), "--out", tmp_path / "new.cfg")
     assert outcome.status == 0 and "too few for 2 anchors" in outcome.err

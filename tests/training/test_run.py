@@ -51,7 +51,7 @@ def contents(folder, pattern="*.weights"):
 
 @pytest.mark.parametrize("kind", ["yolo", "region", "detection", "gaussian"])
 def test_every_head_learns_and_best_weights_give_the_reported_map(train, cli, shapes, tmp_path, kind):
-    net = LEARNING.replace(".02", ".005") if kind == "detection" else LEARNING
+    net = LEARNING.replace(".02", ".005").replace("150", "250") if kind == "detection" else LEARNING
     result = json.loads(train("--json", "-", net=net + "ema_decay=.9", head="jitter=.1", kind=kind).out)
     scored = cli(
         "eval", shapes, "--split", "val", "--cfg", tmp_path / "toy.cfg", "--weights", result["best"], "--json", "-"
@@ -87,11 +87,13 @@ def test_a_paused_run_ends_with_the_bytes_of_an_unbroken_one(train, tmp_path, ne
 def test_resume_after_kill_9(train, shapes, tmp_path):
     settings = {"net": EVERYTHING + "max_batches=60", "dropout": True}
     train("--val-every", 7, out="whole", **settings)
-    command = [sys.executable, "-m", "yolo_engine", "train", tmp_path / "toy.cfg", shapes, "--val-every", "7"]
+    no_chart = "from yolo_engine import cli; from yolo_engine.training.history import History as H; H.draw = print"
+    command = [sys.executable, "-c", f"{no_chart}; cli.main()", "train", tmp_path / "toy.cfg", shapes]
+    command += ["--val-every", "7"]
     log = tmp_path / "run/metrics.csv"
     with subprocess.Popen([*command, "--device", "cpu", "--out", log.parent], cwd=Path(__file__).parents[2]) as process:
         while process.poll() is None and not (log.exists() and log.read_text().count("\n") > 10):
-            time.sleep(0.002)
+            time.sleep(0.01)
         process.kill()
     assert process.returncode == -signal.SIGKILL
     assert train("--val-every", 7, "--resume", **settings).status == 0
@@ -216,6 +218,51 @@ def test_fine_tuning_says_what_it_loaded_and_counts_from_zero(train, tmp_path, e
     assert report in train("--weights", tmp_path / "old.weights", layers=("", "stopbackward=1", "")).err
     new = Network.from_cfg(tmp_path / "toy.cfg", tmp_path / "run/last.weights")
     assert new.seen == 24 and torch.equal(named_arrays(new)["1.kernel"], named_arrays(old)["1.kernel"])
+
+
+def test_a_bundled_name_stands_for_its_weights(train, tmp_path, monkeypatch):
+    Network.from_cfg(write_cfg(tmp_path)).save_weights(tmp_path / "found.weights")
+    monkeypatch.setattr(
+        "yolo_engine.zoo.find_weights", lambda model: model.classes == 80 and tmp_path / "found.weights"
+    )
+    assert "found.weights" in train("--weights", "yolov3-tiny").err
+
+
+def test_a_full_gpu_is_reported_with_the_cure(train, monkeypatch):
+    def step(*_):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", step)
+        outcome = train()
+    assert outcome.status == 2 and "raise subdivisions" in outcome.err
+    assert "step 6" in train("--resume", net="subdivisions=2").out
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_reported_and_the_checkpoint_survives(train, tmp_path, monkeypatch):
+    train("--until", 2)
+    before, write = contents(tmp_path / "run", "*"), Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", lambda _, data: write(Path("/dev/full"), data))
+    outcome = train("--resume")
+    assert outcome.status == 2 and "No space left" in outcome.err and contents(tmp_path / "run", "*") == before
+
+
+def test_a_run_may_not_put_its_pictures_among_the_datasets(train, tmp_path):
+    write_dataset(tmp_path, train=2, val=0).unlink()
+    outcome = train(data=tmp_path)
+    assert outcome.status == 2 and "would join the dataset" in outcome.err and not (tmp_path / "run").exists()
+
+
+def test_a_json_target_that_would_lose_a_file_is_refused_before_training(train, shapes, tmp_path):
+    for target in (shapes, shapes.with_name("train0.txt")):
+        assert train("--json", target).status == 2 and not (tmp_path / "run").exists()
+
+
+def test_a_batch_of_one_is_pointed_out_or_refused_if_batch_norm_cannot_work(train):
+    assert "a setting for detection" in train(net="batch=1").err
+    outcome = train(net="subdivisions=4\nwidth=8\nheight=8", out="other")
+    assert outcome.status == 2 and "too few for the batch norm" in outcome.err
 
 
 def test_frozen_layers_with_nothing_loaded_are_pointed_out(train):

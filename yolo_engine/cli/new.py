@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from yolo_engine.cli.common import Cfg, Data, Json, write_json
+from yolo_engine.files import refuse_overwrite
 
 
 def run(
@@ -17,12 +18,16 @@ def run(
     json: Json = None,
 ) -> None:
     """Refit a cfg to a dataset: classes, filters, anchors and a schedule for fine-tuning."""
+    from yolo_engine import zoo
     from yolo_engine.darknet import Architecture
     from yolo_engine.data import load_dataset
     from yolo_engine.training.refit import refit, save
 
     source, dataset = Architecture.from_cfg(cfg), load_dataset(data, split)
     result = refit(source, dataset, out)
+    inputs = [source.path, *dataset.files()]
+    if json:
+        refuse_overwrite(json, inputs)
     written = save(result, source, dataset)
     batch, steps = (result.architecture.net.integer(key) for key in ("batch", "max_batches"))
     if json:
@@ -33,9 +38,11 @@ def run(
             "batch": batch,
             "max_batches": steps,
         }
-        write_json(json, summary, [source.path, *written, *dataset.files()])
+        write_json(json, summary, written)
     if json != "-":
         fit = "" if result.anchor_iou is None else f", anchors with a mean IoU of {result.anchor_iou:.3f}"
         print(f"{out}: {len(result.names)} classes{fit}, {steps} steps of {batch} from {len(dataset)} images")
         command = ["yolo-engine", "train", str(out), str(data), *(["--split", split] if split else [])]
-        print(f"Next: {shlex.join([*command, '--weights', str(source.path.with_suffix('.weights'))])}")
+        beside, bundled = source.path.with_suffix(".weights"), zoo.identify(source)
+        start = str(beside) if beside.is_file() else bundled.name if bundled else "START.weights"
+        print(f"Next: {shlex.join([*command, '--weights', start])}")

@@ -1,11 +1,16 @@
 """The `train` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from yolo_engine.cli.common import Cfg, Data, Device, Json, write_json
+from yolo_engine.errors import InputError
+from yolo_engine.files import refuse_overwrite
+
+if TYPE_CHECKING:
+    from yolo_engine.training.loop import Outcome
 
 
 def run(
@@ -13,7 +18,7 @@ def run(
     data: Data,
     weights: Annotated[
         Path | None,
-        typer.Option(help="Start from a model, a backbone, or a model for other classes; else from nothing."),
+        typer.Option(help="Start from a .weights file or a bundled model: whole, a backbone, or for other classes."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out from its checkpoint.")] = False,
     split: Annotated[str | None, typer.Option(help="The split to learn from. By default train.")] = None,
@@ -29,6 +34,10 @@ def run(
     """Train a model as its cfg says. Under torchrun, the same command uses many GPUs or machines."""
     from yolo_engine.training.run import Options, train
 
+    if json and json != "-":
+        refuse_overwrite(json, [cfg, data, *filter(None, [weights])])
+        if Path(json).suffix.lower() != ".json" and Path(json).is_file():  # a label, a list or an image, perhaps
+            raise InputError(f"--json would write over {json}; give a .json file, or - for standard output")
     options = Options(weights, resume, split, val_split, out, seed, device, amp, val_every, until)
     outcome = train(cfg, data, options)
     if outcome is None:
@@ -43,10 +52,16 @@ def run(
             "last": str(folder.last),
             "best": str(folder.best),
         }
-        write_json(json, result, [cfg, data, *filter(None, [weights]), *folder.results()])
-    if json != "-":
-        paused = f" of {outcome.max_batches}; --resume continues" if state.step < outcome.max_batches else ""
-        print(f"{folder.last}: step {state.step}{paused}")
+        write_json(json, result, folder.results())
+    conclude(outcome, quiet=json == "-")
+
+
+def conclude(outcome: "Outcome", quiet: bool = False) -> None:
+    """Name the weights that a run left, and exit with its status if that is not 0."""
+    folder, state = outcome.folder, outcome.state
+    if not quiet:
+        paused = f" of {outcome.max_batches}; {folder.how_to_resume} to continue"
+        print(f"{folder.last}: step {state.step}{paused if state.step < outcome.max_batches else ''}")
         if state.best_map is not None:
             print(f"{folder.best}: step {state.best_step}, mAP {state.best_map:.4f} at IoU 0.5")
     if outcome.interrupted or outcome.unreadable:

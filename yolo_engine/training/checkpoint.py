@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from yolo_engine.errors import InputError
@@ -38,8 +38,10 @@ def write_checkpoint(path: Path, state: RunState, groups: dict[str, Tensors]) ->
         for group, members in groups.items()
         for name, tensor in members.items()
     }
+    metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(asdict(state))}
     with atomic_path(path) as draft:
-        save_file(tensors, draft, {"format": FORMAT, "version": str(VERSION), "state": json.dumps(asdict(state))})
+        # Not `save_file`, which leaves drafts of its own after a kill and hides a full disk in an error of its own.
+        draft.write_bytes(save(tensors, metadata))
 
 
 def read_checkpoint(path: Path) -> tuple[RunState, dict[str, Tensors]]:
@@ -60,5 +62,5 @@ def read_checkpoint(path: Path) -> tuple[RunState, dict[str, Tensors]]:
         raise
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path} is not a usable checkpoint ({error}); start a new run with --weights {path.parent}/last.weights"
+            f"{path} is not a usable checkpoint ({error}); start a new run from the last weights beside it"
         ) from None

@@ -38,6 +38,11 @@ class RunData:
                 notice(f"{both} of the images of {validation} are also trained on, so its mAP will be too high")
         return cls(training, validation, *_classes(architecture, training))
 
+    def folder_around(self, path: Path) -> Path | None:
+        """The folder that was searched for these images, if `path` lies within one."""
+        places = (place for part in (self.training, self.validation) if part for place in part.index_files)
+        return next((place for place in places if path.resolve().is_relative_to(place.resolve())), None)
+
     @property
     def digest(self) -> str:
         """Of the images' file names and any renumbering of classes. It survives a move of the dataset."""

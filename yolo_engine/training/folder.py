@@ -13,9 +13,10 @@ from yolo_engine.errors import InputError
 
 @dataclass(frozen=True)
 class RunFolder:
-    """Paths of a run's files."""
+    """Paths of a run's files. With a `prefix` on each name, runs share a folder, as in Darknet's `backup`."""
 
     path: Path
+    prefix: str = ""
 
     @classmethod
     def default(cls, name: str, resume: bool) -> "RunFolder":
@@ -28,49 +29,64 @@ class RunFolder:
 
     @property
     def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
+        return self.path / f"{self.prefix}checkpoint.safetensors"
 
     @property
     def last(self) -> Path:
-        return self.path / "last.weights"
+        return self.path / f"{self.prefix}last.weights"
 
     @property
     def best(self) -> Path:
-        return self.path / "best.weights"
+        return self.path / f"{self.prefix}best.weights"
 
     @property
     def metrics(self) -> Path:
-        return self.path / "metrics.csv"
+        return self.path / f"{self.prefix}metrics.csv"
 
     @property
     def chart(self) -> Path:
-        return self.path / "chart.png"
+        return self.path / f"{self.prefix}chart.png"
 
     @property
     def batch(self) -> Path:
-        return self.path / "batch.jpg"
+        return self.path / f"{self.prefix}batch.jpg"
+
+    @property
+    def final(self) -> Path:
+        """Darknet's name for the weights of a finished run. Only `detector train` writes it."""
+        return self.path / f"{self.prefix}final.weights"
+
+    @property
+    def how_to_resume(self) -> str:
+        return f"give {self.last} as WEIGHTS" if self.prefix else "add --resume"
+
+    @property
+    def how_to_move(self) -> str:
+        return "set another backup folder in the .data file" if self.prefix else "choose another --out"
 
     def results(self) -> list[Path]:
         """The files of a run that are already here."""
-        files = (self.checkpoint, self.last, self.best, self.metrics, self.chart, self.batch)
+        files = (self.checkpoint, self.last, self.best, self.final, self.metrics, self.chart, self.batch)
         return [file for file in files if file.exists()]
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder against other runs. Refuse if training here would destroy earlier results."""
         if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file; --out takes a folder")
+            raise InputError(f"{self.path} is a file, not a folder; {self.how_to_move}")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)  # the system frees it if we are killed
+            lock = FileLock(self.path / f".{self.prefix}lock").acquire(blocking=False)  # freed even if we are killed
         except Timeout:
-            raise InputError(f"{self.path} is in use by a running training; choose another --out") from None
+            raise InputError(f"{self.path} is in use by a running training; {self.how_to_move}") from None
         with lock:
             resumable = self.checkpoint.exists()
             if (found := self.results()) and not (resume and resumable):
-                advice = "add --resume to continue that run, or " if resumable else "with no checkpoint to resume, "
-                raise InputError(f"{self.path} already holds {found[0].name}; {advice}choose another --out")
-            if resumable:
+                advice = (
+                    f"{self.how_to_resume} to continue that run, or" if resumable else "with no checkpoint to resume,"
+                )
+                raise InputError(f"{self.path} already holds {found[0].name}; {advice} {self.how_to_move}")
+            if resumable and not self.prefix:  # in a shared folder, a draft may be another run's
                 for draft in self.path.glob(f".{'[0-9a-f]' * 12}.part.*"):  # of `atomic_path`, left by a kill
                     draft.unlink()
             yield

@@ -9,7 +9,7 @@ from yolo_engine.files import atomic_path
 from yolo_engine.training.losses import PARTS
 
 COLUMNS = ("step", "rate", "loss", *PARTS, "map", "seconds")
-CHART_POINTS = 400
+CHART_POINTS = 150
 
 
 class History:

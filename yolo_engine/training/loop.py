@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
+import torch
+
 from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation import evaluate
 from yolo_engine.inference import Detector
@@ -68,7 +70,12 @@ class Loop:
         except Diverged as error:
             raise InputError(
                 f"training diverged at step {self.state.step}: {error}. {self.folder.path} keeps step "
-                f"{self.saved_step}; lower learning_rate or raise burn_in in the cfg, then --resume"
+                f"{self.saved_step}; lower learning_rate or raise burn_in in the cfg, then {self.folder.how_to_resume}"
+            ) from None
+        except torch.OutOfMemoryError:
+            raise InputError(
+                f"{self.team.device} ran out of memory at step {self.state.step}; raise subdivisions in the cfg, "
+                f"now {self.recipe.subdivisions}, then {self.folder.how_to_resume}"
             ) from None
         finally:
             if self.team.leads:

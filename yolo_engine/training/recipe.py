@@ -79,7 +79,9 @@ class Recipe:
             raise InputError(f"{architecture.path} has no [yolo], [region] or [detection] section to train")
         batch = net.integer("batch", 1, low=1, high=MAX_BATCH)
         subdivisions = net.integer("subdivisions", 1, low=1, high=batch)
-        _check_memory(architecture, batch // subdivisions)
+        _check_pass(architecture, batch // subdivisions)
+        if batch == 1:
+            notice(net.describe("has batch=1, a setting for detection, which trains badly; try 16 or more", "batch"))
         max_batches = net.integer("max_batches", low=1)
         last = architecture.head_layers[-1].section
         _notice_unhonoured(architecture)
@@ -98,11 +100,15 @@ class Recipe:
         )
 
 
-def _check_memory(architecture: Architecture, images: int) -> None:
+def _check_pass(architecture: Architecture, images: int) -> None:
     gib = 4 * images * (architecture.input.size + sum(layer.shape.size for layer in architecture.layers)) / 2**30
     if gib > MAX_PASS_GIB:
         problem = f"puts {images} images in a pass, which take {gib:,.0f} GiB, past the limit of {MAX_PASS_GIB} GiB"
         raise architecture.net.error(f"{problem}; raise subdivisions", "batch")
+    for layer in architecture.layers:
+        if "variance" in layer.arrays and images * layer.shape.height * layer.shape.width == 1:
+            problem = f"puts one image in a pass, too few for the batch norm of {layer}"
+            raise architecture.net.error(f"{problem}; raise batch or lower subdivisions", "batch")
 
 
 def _update(net: Section, batch: int) -> Update:

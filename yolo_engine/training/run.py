@@ -36,6 +36,7 @@ class Options:
     amp: bool = True
     val_every: int | None = None
     until: int | None = None
+    prefix: str = ""  # of the names of the files in `out`
 
 
 def train(cfg: PathLike, data: PathLike, options: Options) -> Outcome | None:
@@ -51,7 +52,10 @@ def train(cfg: PathLike, data: PathLike, options: Options) -> Outcome | None:
 
         def claim() -> tuple[RunFolder, tuple[RunState, dict[str, Tensors]] | None]:
             name = architecture.path.stem
-            folder = RunFolder(options.out) if options.out else RunFolder.default(name, options.resume)
+            folder = RunFolder(options.out, options.prefix) if options.out else RunFolder.default(name, options.resume)
+            if searched := images.folder_around(folder.path):
+                problem = f"{folder.path} is inside {searched}, so the run's pictures would join the dataset"
+                raise InputError(f"{problem}; {folder.how_to_move}")
             stack.enter_context(folder.claimed(options.resume))
             return folder, read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
 
@@ -89,7 +93,7 @@ def _resume(
     state: RunState,
     groups: dict[str, Tensors],
 ) -> Trainer:
-    anew = f"or start a new run in another --out with --weights {folder.last}"
+    anew = f"or {folder.how_to_move} to start a new run from {folder.last}"
     if images.digest != state.data:
         raise InputError(f"{folder.path} was trained on other images or classes; give the same DATA and splits, {anew}")
     if (text := read_text(architecture.path, errors="replace")) != state.cfg:

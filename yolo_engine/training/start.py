@@ -7,15 +7,21 @@ from pathlib import Path
 
 import torch
 
-from yolo_engine.darknet import HeadLayer
+from yolo_engine import zoo
+from yolo_engine.darknet import Architecture, HeadLayer, bundled_cfgs
 from yolo_engine.errors import notice
 from yolo_engine.nn import Network
 from yolo_engine.training.recipe import NEVER, Recipe
 
 
 def load_start(network: Network, weights: Path | None, recipe: Recipe) -> str:
-    """Load a whole model, a backbone or a model for other classes, prepare new heads, and say what was loaded."""
+    """Load a whole model, a backbone or a model for other classes, prepare new heads, and say what was loaded.
+
+    `weights` is a file, or else the name of a bundled model.
+    """
     architecture = network.architecture
+    if weights and not weights.is_file() and (bundled := bundled_cfgs().get(str(weights))):
+        weights = zoo.find_weights(Architecture.from_cfg(bundled))
     loaded = network.load_weights(weights, partial=True) if weights else []
     fresh = [layer.index for layer in architecture.layers if layer.floats and layer.index not in loaded]
     if stuck := [index for index in fresh if recipe.rules[index].first_step == NEVER]:
