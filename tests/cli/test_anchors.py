@@ -39,6 +39,19 @@ def test_a_sweep_stops_at_the_distinct_sizes_and_is_drawn(cli, tmp_path):
         assert picture.width > 1000
 
 
+def test_identical_boxes_at_different_places_are_one_size(cli, tmp_path):
+    write(tmp_path / "a.txt", "".join(f"0 {0.2 + n / 170:.6f} {0.8 - n / 190:.6f} 0.1 0.3\n" for n in range(100)))
+    write(tmp_path / "a.jpg")
+    status, _, err = cli("anchors", tmp_path)
+    assert (status, "from 1 distinct box size (100 boxes)" in err) == (2, True), err
+
+
+def test_a_faulty_label_stops_it(cli, tmp_path):
+    write(yolo_folder(tmp_path) / "labels" / "c.txt", "0 20 10 8 4")
+    status, _, err = cli("anchors", tmp_path, "-k", 1)
+    assert (status, "c.txt:1:" in err) == (2, True), err
+
+
 def test_the_papers_table(cli, tmp_path):
     write(yolo_folder(tmp_path) / "labels" / "c.txt", "".join(f"0 .5 .5 .{n} .9\n" for n in range(1, 10)))
     out = cli("anchors", tmp_path, "--paper").out
@@ -52,6 +65,7 @@ def test_the_papers_table(cli, tmp_path):
         ("-k 0", "k must"),
         ("--size 0", "--size"),
         ("--plot a.doc", ".png"),
+        ("--plot a.png --json a.png", "one file"),
         ("--paper -k 3", "only"),
     ],
 )

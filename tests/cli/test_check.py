@@ -38,6 +38,11 @@ def test_an_image_of_another_shape_than_its_labels(cli, tmp_path):
     assert "is 20 x 40 upright, but labelled as 40 x 20" in cli("check", tmp_path).out
 
 
+def test_classes_that_differ_only_in_case(cli, tmp_path):
+    write(yolo_folder(tmp_path) / "classes.txt", "dog\nDog")
+    assert "warning: classes 0 ('dog') and 1 ('Dog')" in cli("check", tmp_path).out
+
+
 def test_a_split_that_cannot_be_opened_does_not_hide_the_others(cli, tmp_path):
     status, out, err = cli("check", write(data_yaml(tmp_path), "train: gone\nval: images/train"))
     assert (status, "cannot find gone" in err, "(val): 3 images" in out) == (1, True, True)

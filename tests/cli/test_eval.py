@@ -1,10 +1,15 @@
 import json
+import socket
+import subprocess
+import sys
+from unittest import mock
 
 import pytest
 from PIL import Image
 
 from tests.data.samples import write
 from tests.inference.toy import picture, write_model
+from yolo_engine import Detector
 
 
 @pytest.fixture
@@ -64,6 +69,39 @@ def test_a_corrupt_image_is_reported_and_its_objects_are_missed(cli, data, model
     assert (status, json.loads(out)["per_class"], "g.png" in err) == (1, {"green": 0, "red": 1}, True)
 
 
+def test_size_and_runtime_reach_the_detector(cli, data, model):
+    with mock.patch("yolo_engine.inference.Detector", wraps=Detector) as spy:
+        result = scored(cli, data, "--cfg", model, "--runtime", "torch", "--size", "128x64")
+    assert (spy.call_args.kwargs["size"], spy.call_args.kwargs["runtime"]) == ((128, 64), "torch")
+    assert result["map"] < 1  # the toy's boxes keep their size in the input's pixels
+
+
+def test_two_processes_under_torchrun_give_the_result_of_one(cli, data, model, tmp_path):
+    for number in range(5):
+        Image.fromarray(picture(number % 3, 1)).save(data / f"{number}.png")
+        write(data / f"{number}.txt", "1 0.375 0.375 0.5 0.5")
+    write(data / "1.png", "broken")  # the second process meets it
+    command = ["eval", data, "--cfg", model, "--device", "cpu", "--json", "-", "--save-coco"]
+    one = cli(*command, tmp_path / "one.json")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    torchrun += ["--local-addr=127.0.0.1", f"--master-port={port}", "-m", "yolo_engine"]
+    two = subprocess.run([*torchrun, *command, tmp_path / "two.json"], capture_output=True, text=True, timeout=300)
+    assert (two.returncode, two.stdout, two.stderr.count("skipped ")) == (1, one.out, 1), two.stderr
+    assert 0 < json.loads(one.out)["per_class"]["red"] < 1
+    assert (tmp_path / "two.json").read_text() == (tmp_path / "one.json").read_text()
+
+
+def test_a_turned_photograph_is_scored_upright(cli, data, model):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (data / "r.png").unlink()
+    Image.fromarray(picture(0, 0)).rotate(90).save(data / "r.jpg", exif=exif, quality=100, subsampling=0)
+    assert scored(cli, data, "--cfg", model)["per_class"]["red"] == 1
+
+
 def test_label_faults_stop_it_before_the_model_loads(cli, data):
     write(data / "g.txt", "0 12 20 16 16")
     status, _, err = cli("eval", data, "--cfg", "absent.cfg")
@@ -78,6 +116,7 @@ def test_label_faults_stop_it_before_the_model_loads(cli, data):
         ("--detections none.json --match-iou 50", "at most 1"),
         ("--detections none.json --match-iou a:b", "a range"),
         ("--detections none.json --match-iou 0.5 --protocol coco", "its own"),
+        ("--detections none.json --size 416", "need --cfg"),
         ("--detections none.json --conf 25", "from 0 to 1"),
         ("--detections none.json --save-coco none.json", "also an input"),
         ("--detections none.json --save-coco x --json x", "one file"),

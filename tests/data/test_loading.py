@@ -6,6 +6,7 @@ import pytest
 
 from tests.data import samples
 from tests.data.samples import FORMS, NAMES, OBJECTS, voc_xml, write, write_image, yolo_images
+from tests.inference.toy import write_model
 from yolo_engine import InputError
 from yolo_engine.data import list_splits, load_dataset, validation_split
 
@@ -180,3 +181,79 @@ def test_coco_crowds_and_every_faulty_annotation(tmp_path):
     second["category_id"], third["bbox"] = 4, [1, 2]
     with pytest.raises(InputError, match=r"(?s)annotations\[1\].*annotations\[2\]"):
         load_dataset(write(path, json.dumps(document))).verify()
+
+
+def test_a_test_folder_does_not_hide_the_labelled_images_around_it(tmp_path):
+    samples.yolo_folder(tmp_path)
+    write_image(tmp_path / "test" / "z.jpg")
+    assert list_splits(tmp_path) == ["train", "test"]
+    assert_is_the_sample(load_dataset(tmp_path))
+
+
+@pytest.mark.parametrize("voc", [False, True])
+def test_pictures_that_detect_drew_are_not_part_of_the_dataset(voc, cli, tmp_path):
+    root = tmp_path / "set"
+    if voc:
+        flat_voc(root)
+    else:
+        samples.yolo_folder(root)
+    assert cli("detect", write_model(tmp_path), root, "--out", root / "detections").status == 0
+    dataset = load_dataset(root)
+    assert_is_the_sample(dataset)
+    assert not any(sample.path.parent.name == "detections" for sample in dataset)
+
+
+def flat_voc(folder):
+    for stem, objects in OBJECTS.items():
+        write_image(folder / f"{stem}.jpg")
+        write(folder / f"{stem}.xml", voc_xml([(NAMES[c], box, False) for c, box in objects]))
+
+
+def test_voc_in_a_folder_for_each_split_shares_its_classes(tmp_path):
+    flat_voc(tmp_path / "train")
+    write(tmp_path / "valid" / "z.xml", voc_xml([("dog", (0, 0, 5, 5), False)]))
+    assert_is_the_sample(load_dataset(tmp_path))
+    assert load_dataset(tmp_path, "val")[0].class_ids.tolist() == [1]
+
+
+def test_a_coco_folder_is_divided_by_its_files(tmp_path):
+    file = samples.coco_file(tmp_path)
+    write(file.with_name("instances_train2017.json"), "never opened")
+    assert (list_splits(tmp_path), validation_split(tmp_path)) == (["train2017", "val2017"], "val2017")
+    assert_is_the_sample(load_dataset(tmp_path, "val"))
+    file.rename(tmp_path / "val2017" / "_annotations.coco.json")
+    assert_is_the_sample(load_dataset(tmp_path, "val"))
+
+
+def test_coco_ids_and_numbers_written_as_text(tmp_path):
+    path = samples.coco_file(tmp_path)
+    document = json.loads(path.read_text())
+    for annotation in document["annotations"]:
+        annotation.update({key: str(annotation[key]) for key in ("image_id", "category_id", "area", "iscrowd")})
+        annotation["bbox"] = list(map(str, annotation["bbox"]))
+    document["categories"][0]["name"] = " dog "
+    assert_is_the_sample(load_dataset(write(path, json.dumps(document))))
+
+
+def test_an_accent_typed_in_two_ways_is_one_voc_class(tmp_path):
+    write(tmp_path / "a.xml", voc_xml([(name, (0, 0, 5, 5), False) for name in ("caf\u00e9", "cafe\u0301")]))
+    assert load_dataset(tmp_path).names == ("caf\u00e9",)
+
+
+def test_voc_lines_count_blank_lines_and_comments(tmp_path):
+    text = "\r\n<!-- <object>\r\n -->" + voc_xml([("cat", (9, 0, 5, 5), False)])
+    for written, line in ((text, 5), (text.replace("</size>", ""), 6)):
+        with pytest.raises(InputError, match=f"a.xml:{line}:"):
+            load_dataset(write(tmp_path / "a.xml", written).parent).verify()
+
+
+def test_quoted_paths_and_upper_case_label_files(tmp_path):
+    path = samples.data_file(tmp_path)
+    write(path, path.read_text().replace("data/train.txt", '"data/train.txt"'))
+    (tmp_path / "data/obj/a.txt").rename(tmp_path / "data/obj/a.TXT")
+    assert_is_the_sample(load_dataset(path))
+
+
+def test_a_list_from_another_machine_is_blamed(tmp_path):
+    with pytest.raises(InputError, match=r"nor is there an image .*elsewhere.a\.jpg, so correct the paths"):
+        load_dataset(write(tmp_path / "list.txt", "/elsewhere/a.jpg")).verify(images=False)

@@ -39,7 +39,7 @@ def test_rows_that_are_accepted(row, class_id, box, tmp_path):
         ("-1 .5 .5 .1 .1", "whole number"),
         ("0.5 .5 .5 .1 .1", "whole number"),
         ("0 0,5 0,5 0,1 0,1", "decimal commas"),
-        ("0 .5 .5 .1 .1 .9", "five numbers"),
+        ("0 .5 .5 .1 .1 .9", "six columns"),
         ("dog .5 .5 .1 .1", "five numbers"),
         ("0 nan .5 .1 .1", "finite"),
         ("0 .5 .5 -.1 .1", "negative"),

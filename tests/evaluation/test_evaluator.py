@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yolo_engine import InputError
-from yolo_engine.evaluation import Evaluator, matching
+from yolo_engine.evaluation import Evaluator, coco, matching
 from yolo_engine.evaluation.classes import match_classes
 
 A, B, FAR = [0, 0, 10, 10], [20, 20, 30, 30], [90, 90, 99, 99]
@@ -25,7 +25,7 @@ def summary(detections, truths, protocol="voc", ignored=None, names=("cat",), **
     return evaluator.summary()
 
 
-@pytest.mark.parametrize(("protocol", "ap"), zip(PROTOCOLS, [0.8333, 0.8485, 0.8333, 0.8350], strict=True))
+@pytest.mark.parametrize(("protocol", "ap"), [*zip(PROTOCOLS, [0.8333, 0.8485, 0.8333, 0.8350], strict=True)])
 def test_hit_miss_hit(protocol, ap):
     result = summary([A, FAR, B], [A, B], protocol)
     assert result.map == pytest.approx(ap, abs=5e-5)
@@ -113,6 +113,14 @@ def test_it_copies_tensors_drops_nan_and_can_be_reset():
 def test_malformed_input_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         Evaluator(["cat"]).add(*arguments)
+
+
+def test_the_coco_protocol_limits_its_classes():
+    count = coco.MAX_CLASSES + 1
+    evaluator = Evaluator(list(map(str, range(count))), "coco")
+    evaluator.add(found([]), [A] * count, range(count))
+    with pytest.raises(InputError, match="5,000 classes"):
+        evaluator.summary()
 
 
 def test_classes_that_share_a_name_stay_apart():
@@ -207,9 +215,9 @@ def test_coco_agrees_with_pycocotools(seed):
 
 
 def test_classes_match_by_name_under_older_spellings(caplog):
-    model = ["tvmonitor", "aeroplane", "sofa", "pottedplant", "zebra"]
-    _, numbers = match_classes(model, ["airplane", "Potted Plant", "couch", "tv", "yak"])
-    assert numbers.tolist() == [3, 0, 2, 1, -1]
+    model = ["tvmonitor", "aeroplane", "sofa", "pottedplant", "zebra", "cafe\u0301"]
+    _, numbers = match_classes(model, ["airplane", "Potted Plant", "couch", "tv", "yak", "caf\u00e9"])
+    assert numbers.tolist() == [3, 0, 2, 1, -1, 5]
     assert "zebra" in caplog.text
     assert "yak" in caplog.text
 

@@ -89,6 +89,8 @@ def result(category):
         ("x.jsonl", line("z.jpg"), "is --split right"),
         ("x.jsonl", line("a.jpg", ([0, 0, 1, 1], 1, 7, "7")), "class 7 has no name"),
         ("x.jsonl", "", "empty"),
+        ("x.jsonl", LINES.replace('"dog"', '"cat"', 1), "class 0 is both 'cat' and 'dog'"),
+        ("x.jsonl", LINES.replace('"cat"', "null"), "class 1 has no name"),
         ("x.json", '[{"image_id": 1}]', "expected COCO results"),
         ("x.json", result(0), "category_id 0"),
         ("x.json", result(18), "category_id 18"),
@@ -110,3 +112,21 @@ def test_cocos_80_classes_get_their_official_ids(tmp_path):
     names = ["person", *(f"class {number}" for number in range(78)), "toothbrush"]
     write(samples.yolo_folder(tmp_path) / "classes.txt", "\n".join(names))
     assert np.take(category_ids(load_dataset(tmp_path), 80), [0, 11, 79]).tolist() == [1, 13, 90]
+
+
+def test_detections_on_a_turned_image_earn_a_notice(tmp_path, caplog):
+    dataset = load_dataset(samples.voc_folder(tmp_path))
+    read_detections(write(tmp_path / "found.jsonl", LINES), dataset)
+    assert not caplog.text
+    read_detections(write(tmp_path / "found.jsonl", line("a.jpg", size=(20, 40))), dataset)
+    assert "another shape" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["found.jsonl", "coco.json", "comp4_det_test_dog.txt"])
+def test_results_as_editors_save_them(name, tmp_path):
+    dataset = load_dataset(samples.voc_folder(tmp_path))
+    predictions = read_detections(write(tmp_path / "found.jsonl", LINES), dataset)
+    write_coco(tmp_path / "coco.json", predictions, dataset)
+    write_comp4(tmp_path, predictions, dataset)
+    file = write(tmp_path / name, "\ufeff\r\n" + (tmp_path / name).read_text().rstrip().replace("\n", " \r\n\r\n"))
+    assert score(read_detections(file, dataset), dataset).per_class["dog"] == 0.25

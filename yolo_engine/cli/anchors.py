@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from yolo_engine.cli.common import Data, Json, print_table, write_json
+from yolo_engine.cli.common import Data, Json, Size, parse_size, print_table, write_json
 from yolo_engine.cli.detect import Fit
 from yolo_engine.errors import InputError
 from yolo_engine.files import refuse_overwrite
@@ -39,14 +39,14 @@ def run(
     k: Annotated[int | None, typer.Option("-k", help="How many anchors. By default 5, or as many as --cfg's.")] = None,
     split: Annotated[str | None, typer.Option(help="By default train.")] = None,
     cfg: Annotated[str | None, typer.Option(help="Compare with this cfg's anchors, and write lines for it.")] = None,
-    size: Annotated[str | None, typer.Option(metavar="WxH", help="The input. By default the cfg's, or 416.")] = None,
+    size: Size = None,
     fit: Annotated[Fit | None, typer.Option(help="How images are resized. By default as the cfg says.")] = None,
     distance: Annotated[Distance, typer.Option(help="Between a box and a centre.")] = Distance.iou,
     update: Annotated[
         Update | None, typer.Option(help="How centres move. By default direct, or mean for euclidean.")
     ] = None,
-    seed: int = 0,
-    restarts: int = 10,
+    seed: Annotated[int, typer.Option(help="The same seed and boxes give the same anchors.")] = 0,
+    restarts: Annotated[int, typer.Option(help="Keep the best of this many runs.")] = 10,
     sweep: Annotated[int | None, typer.Option(metavar="K", min=1, help="Also try every k from 1 to K.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the sweep, by default to 12.")] = None,
     paper: Annotated[bool, typer.Option("--paper", help="Reproduce Table 1 of the YOLOv2 paper instead.")] = False,
@@ -58,9 +58,17 @@ def run(
     from yolo_engine.darknet import Architecture
     from yolo_engine.data import load_dataset
 
-    if paper and (k or cfg or size or fit or update or sweep or plot or distance != Distance.iou):
+    if paper and (k is not None or cfg or size or fit or update or sweep or plot or distance != Distance.iou):
         raise InputError("--paper sets the method itself; it takes only --split, --seed, --restarts and --json")
-    input_size = _parse_size(size) if size else None
+    if plot:
+        from yolo_engine.plotting import check_plot_path
+
+        check_plot_path(plot)
+        if json_target and Path(json_target).resolve() == plot.resolve():
+            raise InputError("--json and --plot name one file; give each its own")
+    input_size = parse_size(size)
+    if input_size and not min(input_size):
+        raise InputError(f"--size must be at least 1, not {size}")
     architecture = Architecture.from_cfg(cfg, input_size) if cfg else None
     if architecture:
         input_size = architecture.input.width, architecture.input.height
@@ -100,13 +108,6 @@ def run(
         _print_result(dataset, result, cfg)
     if json_target:
         write_json(json_target, result)
-
-
-def _parse_size(text: str) -> tuple[int, int]:
-    sides = [side.strip() for side in text.lower().split("x")]
-    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
-        raise InputError(f"--size takes a side such as 416, or a width and height such as 640x352, not {text!r}")
-    return int(sides[0]), int(sides[-1])
 
 
 def _cfg_lines(anchors: "np.ndarray", architecture: "Architecture") -> Iterator[str]:

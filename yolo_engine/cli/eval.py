@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from yolo_engine.cli.common import Data, Device, Json, Weights, print_table, write_json
+from yolo_engine.cli.common import Data, Device, Json, RuntimeName, Size, Weights, parse_size, print_table, write_json
 from yolo_engine.cli.detect import Fit
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, refuse_overwrite
@@ -44,6 +44,8 @@ def run(
     ] = None,
     iou: Annotated[float | None, typer.Option(help="The model's NMS threshold. By default 0.45.")] = None,
     fit: Annotated[Fit | None, typer.Option(help="How images are resized. By default as the cfg says.")] = None,
+    size: Size = None,
+    runtime: RuntimeName = None,
     device: Device = None,
     plots: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw curves and the error breakdown.")] = None,
     save_coco: Annotated[Path | None, typer.Option(metavar="FILE", help="Write COCO results.")] = None,
@@ -54,37 +56,51 @@ def run(
     from yolo_engine.evaluation import export, saved
     from yolo_engine.evaluation.evaluator import checked_thresholds
     from yolo_engine.evaluation.predictions import CONF, NMS_IOU, default_protocol, predict, score
+    from yolo_engine.inference.shards import join_shards
 
     if (cfg is None) == (detections is None):
         raise InputError("give either --cfg, to score a model, or --detections, to score saved results")
-    if detections and any(option is not None for option in (weights, names, iou, fit, device)):
-        raise InputError("--weights, --names, --iou, --fit and --device need --cfg; the IoU of a hit is --match-iou")
+    if detections and any(option is not None for option in (weights, names, iou, fit, size, runtime, device)):
+        raise InputError(
+            "--weights, --names, --iou, --fit, --size, --runtime and --device need --cfg; "
+            "the IoU of a hit is --match-iou"
+        )
     if conf is not None and not 0 <= conf <= 1:
         raise InputError(f"--conf is a score from 0 to 1, not {conf:g}")
-    dataset = _open(data, split)
-    rules = protocol.value if protocol else default_protocol(dataset)
-    thresholds = _parse_thresholds(match_iou) if match_iou else None
-    checked_thresholds(rules, thresholds)
-    dataset.verify(images=cfg is not None)
-    inputs: list[PathLike] = [*dataset.files(), *filter(None, (cfg, weights, names))]
-    inputs += saved.detection_files(detections) if detections else []
-    _check_outputs([save_coco, None if json_target == "-" else json_target], [plots, save_voc], inputs)
-
+    input_size, thresholds = parse_size(size), None if match_iou is None else _parse_thresholds(match_iou)
     skipped: list[object] = []
 
     def skip(source: object, error: InputError) -> None:
         skipped.append(source)
         notice(f"skipped {error}; its objects count as missed")
 
+    with join_shards() as shard, shard.one_voice():
+        dataset = _open(data, split)
+        rules = protocol.value if protocol else default_protocol(dataset)
+        checked_thresholds(rules, thresholds)
+        dataset.verify(images=cfg is not None)
+        inputs: list[PathLike] = [*dataset.files(), *filter(None, (cfg, weights, names))]
+        inputs += saved.detection_files(detections) if detections else []
+        _check_outputs([save_coco, None if json_target == "-" else json_target], [plots, save_voc], inputs)
+        if cfg is not None:
+            from yolo_engine.inference import Detector
+
+            detector = Detector(
+                cfg,
+                weights,
+                names=names,
+                fit=fit and fit.value,
+                size=input_size,
+                runtime=runtime,
+                device=shard.device(device),
+            )
+            conf, iou = CONF if conf is None else conf, NMS_IOU if iou is None else iou
+            predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skip, shard=shard)
+    if not shard.leads:
+        return
     if detections:
         predictions = saved.read_detections(detections, dataset)
         predictions = predictions if conf is None else predictions.where(predictions.scores > conf)
-    else:
-        from yolo_engine.inference import Detector
-
-        detector = Detector(str(cfg), weights, names=names, fit=fit.value if fit else None, device=device)
-        conf, iou = CONF if conf is None else conf, NMS_IOU if iou is None else iou
-        predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skip)
     evaluation = score(predictions, dataset, rules, thresholds)
 
     if json_target != "-":

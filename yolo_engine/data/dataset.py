@@ -16,6 +16,7 @@ from yolo_engine.media.images import image_size
 from yolo_engine.progress import track
 
 _PROBLEMS_SHOWN = 10
+_SHAPE_SLACK = 0.02  # a resized copy of an image keeps its shape to within this
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,9 @@ class Dataset:
     def no_labels_message(self) -> str:
         labels = self.unchecked_labels
         hint = ""
-        if labels.missing and self.format == "yolo":
+        if labels.missing and not os.path.exists(labels.missing[0]):  # noqa: PTH110
+            hint = f"; nor is there an image {labels.missing[0]}, so correct the paths in the list"
+        elif labels.missing and self.format == "yolo":
             hint = "; each image needs a .txt of its name, beside it or in a `labels` folder that mirrors `images`"
             hint += ". For VOC or COCO labels, name the folder that holds the XML, or the .json"
         return f"no labels at all ({len(labels.missing)} label files missing, {labels.empty} empty){hint}"
@@ -129,6 +132,11 @@ class Dataset:
     def files(self) -> Iterator[str | Path]:
         """Every file that belongs to the dataset, none of which an output may replace."""
         yield from (self.source, *self.index_files, *self.unchecked_labels.files, *self.paths)
+
+
+def same_shape(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether one width and height could be a resized copy of the other."""
+    return abs(first[0] / first[1] * second[1] / second[0] - 1) <= _SHAPE_SLACK
 
 
 def _refuse(problems: Sequence[Problem]) -> None:

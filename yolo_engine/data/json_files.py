@@ -6,9 +6,16 @@ from typing import TypeVar
 
 import msgspec
 
+from yolo_engine.data.limits import MAX_LARGE_FILE, refuse_large
 from yolo_engine.errors import InputError
+from yolo_engine.files import read_text
 
 T = TypeVar("T")
+
+
+def read_json_text(path: Path) -> str:
+    refuse_large(path, MAX_LARGE_FILE)
+    return read_text(path)
 
 
 def parse_json(text: str, kind: type[T], what: str, path: Path, line: int | None = None) -> T:

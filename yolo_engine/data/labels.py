@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yolo_engine.errors import InputError
+
 MAX_CLASSES = 100_000
 _CENTRE_SLACK = 0.01  # rounding can push the centre of a box at the edge a little past it
 _LARGEST_FRACTION = 2  # an unclipped box can outgrow its image, but not by this factor
+_LARGEST_IN_PIXELS = 100  # of the image's side. Pixels cannot be the wrong unit, so only nonsense is refused
+_SMALLEST_FRACTION = 1e-9  # a thinner box is a rounding error
 
 
 class Problem(NamedTuple):
@@ -87,8 +91,11 @@ class LabelCollector:
         image_ids = rows[:, 0].astype(np.int64)
         sizes = self.image_sizes[image_ids]
         in_pixels = sizes[:, 0] > 0
-        boxes = rows[:, 5:] / np.tile(np.where(in_pixels[:, None], sizes, 1), 2)
+        with np.errstate(over="ignore"):
+            boxes = rows[:, 5:] / np.tile(np.where(in_pixels[:, None], sizes, 1), 2)
         classes = MAX_CLASSES if names is None else names if isinstance(names, int) else len(names)
+        if classes > MAX_CLASSES:
+            raise InputError(f"the dataset has {classes:,} classes, over the limit of {MAX_CLASSES:,}")
 
         usable, no_area = np.ones(len(rows), bool), 0
         for broken, message, fatal in _rules(boxes, rows[:, 2], in_pixels, classes):
@@ -138,6 +145,7 @@ def _rules(
             True,
         ),
         ((extent < 0).any(1), "the box has a negative width or height; correct it", True),
-        ((extent == 0).any(1), "the box has no area and is skipped", False),
+        ((extent < _SMALLEST_FRACTION).any(1), "the box has no area and is skipped", False),
         (((low >= 1) | (high <= 0)).any(1), "the box lies outside the image; correct it or the image's size", True),
+        ((extent > _LARGEST_IN_PIXELS).any(1), "the box dwarfs the image; correct it or the image's size", True),
     ]

@@ -1,5 +1,6 @@
 """Telling which form a dataset has, and choosing a split of it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -55,12 +56,11 @@ def _first_of(wanted: Sequence[str], names: Sequence[str]) -> str | None:
 
 
 def _splits(path: Path) -> Splits:
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
         return _BY_SUFFIX.get(path.suffix.lower(), yolo_layouts.list_splits)(path)
     for pattern in ("data.yaml", "dataset.yaml", "*.data"):
         if len(described := visible(path, pattern)) == 1:
             return _splits(described[0])
-    root = voc.find_root(path)
-    return voc.splits(root) if root else yolo_layouts.folder_splits(path)
+    return voc.folder_splits(path) or coco.folder_splits(path) or yolo_layouts.folder_splits(path)

@@ -4,12 +4,17 @@
 # ruff: noqa: PTH100, PTH109, PTH111, PTH117, PTH118, PTH122
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from yolo_engine.data.limits import MAX_LARGE_FILE, refuse_large
+from yolo_engine.errors import InputError, notice
 from yolo_engine.files import read_text
+from yolo_engine.media.gallery import is_annotated
 from yolo_engine.media.images import IMAGE_SUFFIXES
 
+SPLIT_NAME = re.compile(r"(train|trainval|val|valid|validation|test)\d*", re.IGNORECASE)
 _NAMES_FILES = ("classes.txt", "_darknet.labels", "labels.txt")
 
 
@@ -29,7 +34,8 @@ class Resolver:
 
     def __call__(self, written: str) -> str:
         """The path found or, failing that, the likeliest one."""
-        written = os.path.expanduser(written.replace("\\", "/"))
+        written = written.strip('"').replace("\\", "/")
+        written = written if "\0" in written else os.path.expanduser(written)
         for index, base in enumerate(self._bases):
             if self._exists(path := os.path.normpath(os.path.join(base, written))):
                 self._bases.insert(0, self._bases.pop(index))  # a list's other lines will start from here too
@@ -42,6 +48,7 @@ class Resolver:
 
 def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
     """A text file's lines that are not blank, stripped, with their numbers."""
+    refuse_large(path, MAX_LARGE_FILE)
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line := line.strip():
             yield number, line
@@ -51,10 +58,14 @@ def is_image(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
-def images_under(folder: str | Path) -> list[str]:
-    """The images in a folder and below, sorted. Hidden files and folders are left out; links are followed once."""
+def images_under(folder: str | Path, labelled: Callable[[str], object]) -> list[str]:
+    """The images in a folder and below, sorted. Links are followed once.
+
+    Hidden files and folders are left out, and so are pictures that `detect` drew, unless they are `labelled`:
+    they would pass for background.
+    """
     found, visited = [], set()
-    for parent, folders, files in os.walk(os.path.abspath(folder), followlinks=True):
+    for parent, folders, files in os.walk(os.path.abspath(folder), onerror=_refuse, followlinks=True):
         real = os.path.realpath(parent)
         if real in visited:
             folders.clear()
@@ -62,7 +73,19 @@ def images_under(folder: str | Path) -> list[str]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [f"{parent}{os.sep}{name}" for name in files if is_image(name) and not name.startswith(".")]
-    return sorted(found)
+    originals = [image for image in found if labelled(image) or not is_annotated(Path(image))]
+    if len(originals) < len(found):
+        notice(f"{folder}: leaving out {len(found) - len(originals)} picture(s) that `detect` drew")
+    return sorted(originals)
+
+
+def _refuse(error: OSError) -> None:
+    raise InputError(f"{error.filename}: {error.strerror}")
+
+
+def split_folders(folder: Path) -> list[Path]:
+    """The subfolders that are named like a split."""
+    return [place for place in visible(folder, "*") if SPLIT_NAME.fullmatch(place.name) and place.is_dir()]
 
 
 def visible(folder: Path, pattern: str) -> list[Path]:

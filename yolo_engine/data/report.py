@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from yolo_engine.data.dataset import Dataset
+from yolo_engine.data.dataset import Dataset, same_shape
 from yolo_engine.data.labels import Problem
 from yolo_engine.errors import InputError
 from yolo_engine.media.images import image_size, read_image
 from yolo_engine.progress import track
 
 PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
-_SHAPE_SLACK = 0.02  # a resized copy of an image keeps its shape to within this
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ def inspect(dataset: Dataset, *, classes: int | None = None, decode: bool = Fals
         *labels.problems,
         *([] if len(labels.boxes) else [Problem(str(dataset), dataset.no_labels_message())]),
         *(() if classes is None else dataset.classes_from(classes)),
+        *_twin_classes(dataset),
         *_repeated_boxes(dataset),
         *(Problem(image, "has no label file, so it counts as background", False) for image in labels.missing),
         *_image_problems(dataset, decode),
@@ -71,6 +71,14 @@ def _class_counts(dataset: Dataset) -> list[dict[str, Any]]:
     return [dict(zip(keys, row, strict=True)) for row in zip(dataset.names, *columns, strict=True)]
 
 
+def _twin_classes(dataset: Dataset) -> Iterator[Problem]:
+    first: dict[str, int] = {}
+    for number, name in enumerate(dataset.names):
+        if (twin := first.setdefault(name.casefold(), number)) != number:
+            message = f"classes {twin} ({dataset.names[twin]!r}) and {number} ({name!r}) have one name but count apart"
+            yield Problem(str(dataset), message, False)
+
+
 def _repeated_boxes(dataset: Dataset) -> Iterator[Problem]:
     labels = dataset.unchecked_labels
     rows = np.column_stack([labels.image_ids, labels.class_ids, labels.boxes])
@@ -90,5 +98,5 @@ def _image_problems(dataset: Dataset, decode: bool) -> Iterator[Problem]:
         except InputError as error:
             yield Problem.from_error(error, path)
             continue
-        if stated[0] and abs(stated[0] / stated[1] * height / width - 1) > _SHAPE_SLACK:
+        if stated[0] and not same_shape(stated, (width, height)):
             yield Problem(path, f"is {width} x {height} upright, but labelled as {stated[0]:g} x {stated[1]:g}", False)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 
 from yolo_engine.data.labels import LabelCollector, Labels, Problem
+from yolo_engine.data.limits import MAX_SMALL_FILE, too_large
 from yolo_engine.progress import track
 
 _IMAGE_FOLDERS = ("images", "JPEGImages", "raw")
@@ -22,7 +23,8 @@ def find_label(image: str) -> str | None:
 
 def _label_paths(image: str) -> list[str]:
     folder, _, name = image.rpartition(os.sep)
-    return [f"{place}{name.rpartition('.')[0]}.txt" for place in _label_folders(folder)]
+    stem = name.rpartition(".")[0]
+    return [f"{place}{stem}.{suffix}" for suffix in ("txt", "TXT") for place in _label_folders(folder)]
 
 
 @lru_cache(maxsize=256)
@@ -54,6 +56,9 @@ def _read_file(image: str, index: int, ignored: bool, collector: LabelCollector)
     for file in _label_paths(image):
         try:
             with open(file, "rb", buffering=0) as stream:  # a third of `read_text`'s time on files so small
+                if (size := os.fstat(stream.fileno()).st_size) > MAX_SMALL_FILE:
+                    collector.problems.append(Problem(file, too_large(size, MAX_SMALL_FILE)))
+                    return 1
                 text = stream.read().decode("utf-8").removeprefix("\ufeff")
         except (FileNotFoundError, NotADirectoryError):
             continue
@@ -96,4 +101,6 @@ def _parse_row(fields: list[str]) -> tuple[float, tuple[float, float, float, flo
 def _diagnose(line: str) -> str:
     if re.search(r"\s\d+,\d+(\s|$)", line):
         return "the numbers have decimal commas; write them with points, as in 0.5"
+    if len(line.split()) == 6:
+        return "has six columns, but a label has five (class x y width height); remove the score or track id"
     return f"expected five numbers between spaces (class x y width height) or a polygon, found {line[:80]!r}"

@@ -1,6 +1,7 @@
 """Matching a model's classes to a dataset's, and which classes resemble one another."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ _SIMILAR = (
 
 def canonical(name: str) -> str:
     """A name without its case, spaces, hyphens, underscores or older spelling."""
-    plain = re.sub(r"[\s_-]+", "", name.casefold())
+    plain = re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
     return _OLDER_SPELLINGS.get(plain, plain)
 
 
@@ -39,7 +40,8 @@ def match_classes(model: Sequence[str], dataset: Sequence[str]) -> tuple[Sequenc
         return dataset, np.arange(len(model))
     if not are_numbers(model) and not are_numbers(dataset):
         numbers = match_names(model, dataset)
-        if absent := [name for number, name in enumerate(dataset) if number not in numbers]:
+        matched = set(numbers.tolist())
+        if absent := [name for number, name in enumerate(dataset) if number not in matched]:
             notice(f"the model lacks these classes, so their objects count as missed: {_some(absent)}")
         return dataset, numbers
     if not are_numbers(dataset) and len(model) != len(dataset):

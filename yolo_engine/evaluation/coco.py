@@ -5,9 +5,11 @@ from typing import NamedTuple
 import hotcoco
 import numpy as np
 
+from yolo_engine.errors import InputError
 from yolo_engine.evaluation.matching import Found, Truths, box_areas
 
 IOU_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+MAX_CLASSES = 5_000  # with objects. The protocol's tables take some 200 kB for each
 
 
 class CocoScores(NamedTuple):
@@ -26,6 +28,8 @@ def to_bbox(boxes: np.ndarray) -> np.ndarray:
 def score(found: Found, found_images: np.ndarray, truths: Truths, truth_images: np.ndarray, images: int) -> CocoScores:
     """Score all the images' boxes, which are in pixels. Ignored truths are crowds."""
     present = np.unique(truths.class_ids[~truths.ignored]).tolist()  # the rest would only take up memory
+    if len(present) > MAX_CLASSES:
+        raise InputError(f"the coco protocol takes {MAX_CLASSES:,} classes with objects, not {len(present):,}; use voc")
     truth, detected = np.isin(truths.class_ids, present), np.isin(found.class_ids, present)
     ground = hotcoco.COCO.from_arrays(
         [{"id": image} for image in range(images)],

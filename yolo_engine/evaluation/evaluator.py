@@ -15,6 +15,7 @@ from yolo_engine.evaluation.results import ERROR_KINDS, RECALL_STEPS, ClassScore
 from yolo_engine.ops.types import Array
 
 PROTOCOLS = ("voc07", "voc", "darknet", "coco")
+_FLAT_CURVE = [0.0] * len(RECALL_STEPS)
 
 Columns = TypeVar("Columns", Found, Truths, Overlaps)
 
@@ -119,6 +120,10 @@ class Evaluator:
 
     def _score_class(self, name: str, objects: int, scores: np.ndarray, overlaps: Overlaps) -> ClassScore:
         """`scores` and `overlaps` are the class's detections, best first. COCO's AP is filled in afterwards."""
+        in_mean = objects or self.protocol == "darknet"
+        if not len(scores):  # a quick way through for a long list of classes
+            errors = dict.fromkeys(ERROR_KINDS, 0)
+            return ClassScore(name, objects, 0, 0.0 if in_mean else None, 0.0, 0.0, 0.0, None, errors, _FLAT_CURVE[:])
         thresholds = self.iou_thresholds[:1] if self.protocol == "coco" else self.iou_thresholds
         verdicts = [judge(overlaps, threshold, self.protocol, self._crowds) for threshold in thresholds]
         points = 11 if self.protocol == "voc07" else None
@@ -128,7 +133,7 @@ class Evaluator:
             name,
             objects,
             len(scores),
-            ap if objects or self.protocol == "darknet" else None,
+            ap if in_mean else None,
             *best_f1(hits[counted], scores[counted], objects),
             errors=dict(zip(ERROR_KINDS, error_kinds(overlaps, objects).tolist(), strict=True)),
             curve=precision_at(hits[counted], objects, RECALL_STEPS).tolist(),

@@ -30,8 +30,9 @@ def image_stems(dataset: Dataset) -> list[str]:
     stems = [Path(path).stem for path in dataset.paths]
     if len(set(stems)) == len(set(dataset.paths)):
         return stems
-    common = os.path.commonpath(dataset.paths)
-    return [Path(path).relative_to(common).as_posix() for path in dataset.paths]
+    paths = [os.path.abspath(path) for path in dataset.paths]  # noqa: PTH100
+    common = os.path.commonpath(paths)
+    return [Path(path).relative_to(common).as_posix() for path in paths]
 
 
 def image_ids(dataset: Dataset) -> Sequence[int | str]:
@@ -39,7 +40,7 @@ def image_ids(dataset: Dataset) -> Sequence[int | str]:
     if dataset.coco_image_ids is not None:
         return dataset.coco_image_ids
     stems = image_stems(dataset)
-    numbers = [int(found[1]) for stem in stems if (found := re.search(r"(?:^|_)(\d+)$", stem))]
+    numbers = [int(found[1]) for stem in stems if (found := re.search(r"(?:^|_)([0-9]{1,18})$", stem))]
     return numbers if len(set(numbers)) == len(stems) else stems
 
 

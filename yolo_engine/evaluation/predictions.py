@@ -1,14 +1,16 @@
 """A model's detections on a whole dataset: making them and scoring them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from yolo_engine.data import Dataset
-from yolo_engine.errors import InputError
+from yolo_engine.data.dataset import same_shape
+from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation.classes import are_numbers, match_classes
 from yolo_engine.evaluation.evaluator import Evaluator, checked_thresholds
 from yolo_engine.evaluation.matching import Found
@@ -18,6 +20,7 @@ from yolo_engine.progress import track
 
 if TYPE_CHECKING:
     from yolo_engine.inference import Detector
+    from yolo_engine.inference.shards import Shard
 
 CONF, NMS_IOU = 0.005, 0.45  # as in Darknet's `detector map`
 
@@ -77,37 +80,53 @@ def predict(
     conf: float = CONF,
     iou: float = NMS_IOU,
     on_error: ErrorHandler | None = None,
+    shard: "Shard | None" = None,
 ) -> Predictions:
-    """Detect in every image. Boxes are clipped to it, except for the `darknet` protocol."""
+    """Detect in every image. Boxes are clipped to it, except for the `darknet` protocol.
+
+    With a `shard`, the processes share out the images. The leader gets all detections, and the others none.
+    """
     if are_numbers(dataset.names):
         dataset.refuse_classes_from(len(detector.names))
     names, class_numbers = match_classes(detector.names, dataset.names)
-    sizes = dataset.labels.image_sizes.copy()
-    stream = detector.stream(dataset.paths, conf=conf, iou=iou, clip=protocol != "darknet", on_error=on_error)
+    run = partial(shard.stream, detector) if shard else detector.stream
+    stream = run(dataset.paths, conf=conf, iou=iou, clip=protocol != "darknet", on_error=on_error)
+    leads, seen = not shard or shard.leads, {}
     images = iter(enumerate(dataset.paths))
     parts = [(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))]
-    for found in track(stream, "Detecting", len(dataset)):
+    for found in track(stream, "Detecting", len(dataset)) if leads else stream:
         index = next(index for index, path in images if path == found.source)  # passing any that were unreadable
-        boxes = found.boxes * adopt_size(sizes, index, found.width, found.height)
-        parts.append((np.full(len(boxes), index), boxes, found.scores, class_numbers[found.class_ids]))
-    measure_the_rest(sizes, dataset)
-    predictions = Predictions(names, sizes, *map(np.concatenate, zip(*parts, strict=True)))
-    return predictions.where(predictions.class_ids >= 0)
+        seen[index] = found.width, found.height
+        parts.append((np.full(len(found.boxes), index), found.boxes, found.scores, class_numbers[found.class_ids]))
+    image_ids, boxes, scores, class_ids = map(np.concatenate, zip(*parts, strict=True))
+    sizes, scales = reconcile_sizes(dataset, seen, measure=False)
+    return Predictions(names, sizes, image_ids, boxes * scales[image_ids], scores, class_ids).where(class_ids >= 0)
 
 
-def adopt_size(sizes: np.ndarray, index: int, width: float, height: float) -> np.ndarray:
-    """Fill in an image's size if the labels state none. Returns the factors that take corners to the labels' scale."""
-    if not sizes[index, 0]:
-        sizes[index] = width, height
-    return np.tile(sizes[index] / (width, height), 2)
+def reconcile_sizes(
+    dataset: Dataset, seen: Mapping[int, tuple[float, float]], *, measure: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The [I, 2] sizes to score in, and [I, 4] factors that take corners there from the sizes that a model has `seen`.
 
-
-def measure_the_rest(sizes: np.ndarray, dataset: Dataset) -> None:
-    """Fill in the sizes of images that gave no detections. Only COCO's size ranges use them, so 1 x 1 will do."""
-    for index in np.flatnonzero(sizes[:, 0] == 0):
-        sizes[index] = 1
-        with suppress(InputError):
-            sizes[index] = image_size(dataset.paths[index])
+    A size is the one that the labels state or, with `measure`, the file's, or else the one seen. An image with none
+    of these has no detections. Only COCO's size ranges then use its size, so 1 x 1 will do.
+    """
+    sizes, scales, reshaped = dataset.labels.image_sizes.copy(), np.ones((len(dataset), 4)), []
+    for index in np.flatnonzero(sizes[:, 0] == 0).tolist():
+        sizes[index] = seen.get(index, 1)
+        if measure:
+            with suppress(InputError):
+                sizes[index] = image_size(dataset.paths[index])
+    for index, size in seen.items():
+        scales[index] = np.tile(sizes[index] / size, 2)
+        if not same_shape(sizes[index], size):
+            reshaped.append(dataset.paths[index])
+    if reshaped:
+        notice(
+            f"{len(reshaped)} images, such as {reshaped[0]}, were detected in another shape than they are labelled in; "
+            "their boxes are stretched to fit, which is wrong if the image was turned or cropped"
+        )
+    return sizes, scales
 
 
 def score(

@@ -14,28 +14,30 @@ from msgspec import Meta, Struct
 
 from yolo_engine.data import Dataset
 from yolo_engine.data.coco import Side
-from yolo_engine.data.json_files import parse_json
+from yolo_engine.data.json_files import parse_json, read_json_text
 from yolo_engine.data.labels import MAX_CLASSES
 from yolo_engine.data.paths import numbered_lines, visible
 from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation import identities
-from yolo_engine.evaluation.classes import are_numbers, match_names
-from yolo_engine.evaluation.predictions import Predictions, adopt_size, measure_the_rest
-from yolo_engine.files import PathLike, read_text
+from yolo_engine.evaluation.classes import are_numbers, canonical, match_names
+from yolo_engine.evaluation.predictions import Predictions, reconcile_sizes
+from yolo_engine.files import PathLike
 
 _COMP4_STEM = re.compile(r"comp\d+_(?:.*?_)??det_[^_]+_(.+)")
+_FARTHEST = 1e12  # pixels; it keeps areas finite
+_Number = Annotated[float, Meta(gt=-_FARTHEST, lt=_FARTHEST)]
 
 
 class _Result(Struct, gc=False):
     image_id: int | str
     category_id: Annotated[int, Meta(ge=-(2**53), le=2**53)]
-    bbox: tuple[float, float, float, float]
-    score: float
+    bbox: tuple[_Number, _Number, _Number, _Number]
+    score: _Number
 
 
 class _Detection(Struct, gc=False):
-    box: tuple[float, float, float, float]
-    score: float
+    box: tuple[_Number, _Number, _Number, _Number]
+    score: _Number
     class_id: Annotated[int, Meta(ge=0, lt=MAX_CLASSES)]
     name: str | None = None
 
@@ -62,7 +64,7 @@ def read_detections(path: PathLike, dataset: Dataset) -> Predictions:
     path = Path(path)
     if path.is_dir() or path.suffix.lower() == ".txt":
         predictions = _read_comp4(path, dataset)
-    elif (text := read_text(path)).lstrip().startswith("["):
+    elif (text := read_json_text(path)).lstrip().startswith("["):
         predictions = _read_coco(text, path, dataset)
     else:
         predictions = _read_json_lines(text, path, dataset)
@@ -93,7 +95,7 @@ def _comp4_rows(file: Path) -> Iterator[tuple[str, list[float]]]:
             row = list(map(float, fields))
         except ValueError:
             row = []
-        if len(row) != 5 or not math.isfinite(sum(row)):
+        if len(row) != 5 or not math.hypot(*row) < _FARTHEST:
             raise InputError(f"{file}:{number}: expected `image score xmin ymin xmax ymax`, found {line[:80]!r}")
         yield key, row
 
@@ -148,14 +150,12 @@ def _read_json_lines(text: str, path: Path, dataset: Dataset) -> Predictions:
     _report_strangers(list(lines), positions, path, dataset)
     if absent := sorted(set(range(len(dataset))) - set(positions.values())):
         notice(f"{path} lacks {len(absent)} images, such as {dataset.paths[absent[0]]}; their objects count as missed")
-    sizes, scales = dataset.labels.image_sizes.copy(), np.ones((len(dataset), 4))
-    for source, index in positions.items():
-        scales[index] = adopt_size(sizes, index, lines[source].width, lines[source].height)
-    measure_the_rest(sizes, dataset)
+    seen = {index: (lines[source].width, lines[source].height) for source, index in positions.items()}
+    sizes, scales = reconcile_sizes(dataset, seen, measure=True)
 
     found = [each for source in positions for each in lines[source].detections]
     images = np.repeat(list(positions.values()), [len(lines[source].detections) for source in positions])
-    names, numbers = _match_seen_classes({each.class_id: each.name for each in found}, path, dataset)
+    names, numbers = _match_seen_classes(_seen_classes(found, path), path, dataset)
     boxes, scores = _corners(each.box for each in found) * scales[images], np.array([each.score for each in found])
     return Predictions(names, sizes, images, boxes, scores, numbers[[each.class_id for each in found]])
 
@@ -172,6 +172,15 @@ def _parse_lines(text: str, path: Path) -> dict[str, _Line]:
     return lines
 
 
+def _seen_classes(found: Sequence[_Detection], path: Path) -> dict[int, str | None]:
+    seen: dict[int, str | None] = {}
+    for class_id, name in dict.fromkeys((each.class_id, each.name) for each in found):
+        if name and (earlier := seen.get(class_id)) and canonical(earlier) != canonical(name):
+            raise InputError(f"{path}: class {class_id} is both {earlier!r} and {name!r}; keep one model to a file")
+        seen[class_id] = name or seen.get(class_id)
+    return seen
+
+
 def _match_seen_classes(seen: dict[int, str | None], path: Path, dataset: Dataset) -> tuple[Sequence[str], np.ndarray]:
     """As `match_classes`, for a model of which only the classes that it detected are known."""
     model = [seen.get(number) or str(number) for number in range(max(len(dataset.names), max(seen, default=0) + 1))]
@@ -179,6 +188,8 @@ def _match_seen_classes(seen: dict[int, str | None], path: Path, dataset: Datase
     if are_numbers(dataset.names):
         return model, numbers
     if not are_numbers(model):
+        if nameless := [number for number, name in seen.items() if not name]:
+            raise InputError(f"{path}: class {nameless[0]} has no name, though others have; name all or none")
         numbers[list(seen)] = match_names([model[number] for number in seen], dataset.names)
     elif len(model) > len(dataset.names):
         raise InputError(f"{path}: class {len(model) - 1} has no name and is past the dataset's last; use --names")
