@@ -22,6 +22,14 @@ def offline(monkeypatch):
     monkeypatch.setenv("YOLO_ENGINE_OFFLINE", "1")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """No test reads or fills the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("YOLO_ENGINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Trained models, datasets and Darknet's recorded numbers, which are not part of the repository."""

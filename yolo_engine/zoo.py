@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import platformdirs
+
 from yolo_engine.darknet import BUNDLED, Architecture
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import atomic_path
@@ -74,6 +76,7 @@ MODELS = (
 )
 # fmt: on
 
+_NO_DOWNLOAD = "A small YOLOv1 comes with the package and needs no download:\n  python -m yolo_engine detect yolov1-nano"
 _HEADER_BYTES = (16, 20)
 _TIMEOUTS = (3, 15)  # seconds to connect, and of silence after that
 
@@ -118,9 +121,7 @@ def find_weights(architecture: Architecture) -> Path:
 
 def cache_folder() -> Path:
     """Where downloads are kept: YOLO_ENGINE_CACHE, or else yolo_engine in the user's cache folder."""
-    import pooch
-
-    return Path(os.environ.get("YOLO_ENGINE_CACHE") or pooch.os_cache("yolo_engine")).expanduser()
+    return Path(os.environ.get("YOLO_ENGINE_CACHE") or platformdirs.user_cache_dir("yolo_engine")).expanduser()
 
 
 def _local_folders(cfg: Path) -> Iterator[Path]:
@@ -152,7 +153,7 @@ def download(model: Model) -> Path:
         failures.append(f"  {shown} ({problem})\n")
     raise InputError(
         f"could not download the weights of {model.name} from\n{''.join(failures)}"
-        f"Fetch the file some other way and save it as {target}, or give it with --weights."
+        f"Fetch the file some other way and save it as {target}, or give it with --weights.\n{_NO_DOWNLOAD}"
     )
 
 

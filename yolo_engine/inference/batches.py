@@ -1,11 +1,10 @@
-"""Reading images ahead of the network, in order and in bounded memory."""
+"""Working on images ahead of the caller: in threads, in order and in bounded memory."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +15,7 @@ BATCH_BYTES = 64 << 20
 """A batch closes early once its pixels pass this, and about as much again is read ahead."""
 
 ErrorHandler = Callable[[ImageSource, InputError], object]
+T = TypeVar("T")
 
 
 class Frame(NamedTuple):
@@ -29,6 +29,21 @@ class Frame(NamedTuple):
         return cls(read_image(source, channels), os.fspath(source) if isinstance(source, str | os.PathLike) else None)
 
 
+def map_frames(
+    work: Callable[[Frame], T],
+    sources: Iterable[ImageSource],
+    channels: int,
+    threads: int,
+    on_error: ErrorHandler | None,
+) -> Iterator[T]:
+    """Yield `work(frame)` for each source, while each of `threads` reads and works on a later one."""
+    for source, result in _ahead(work, sources, channels, threads, 2 * threads):
+        if isinstance(result, InputError):
+            _handle(source, result, on_error)
+        else:
+            yield result
+
+
 def read_batches(
     sources: Iterable[ImageSource], channels: int, size: int, on_error: ErrorHandler | None
 ) -> Iterator[list[Frame]]:
@@ -37,7 +52,7 @@ def read_batches(
     An unreadable source ends the batch before it, so its error is handled or raised in its turn.
     """
     batch: list[Frame] = []
-    for source, result in _read_ahead(iter(sources), channels, size):
+    for source, result in _ahead(lambda frame: frame, sources, channels, min(size, os.cpu_count() or 1), size + 1):
         if isinstance(result, Frame):
             batch.append(result)
             if len(batch) < size and sum(frame.pixels.nbytes for frame in batch) < BATCH_BYTES:
@@ -46,41 +61,54 @@ def read_batches(
             yield batch
             batch = []
         if isinstance(result, InputError):
-            if on_error is None:
-                raise result
-            on_error(source, result)
+            _handle(source, result, on_error)
     if batch:
         yield batch
 
 
-def _read_ahead(
-    sources: Iterator[ImageSource], channels: int, depth: int
-) -> Iterator[tuple[ImageSource, Frame | InputError]]:
-    """Keep up to `depth` reads under way; fewer while the images are large."""
-    pool = ThreadPoolExecutor(min(depth, os.cpu_count() or 1), thread_name_prefix="yolo_engine-read")
+def _handle(source: ImageSource, error: InputError, on_error: ErrorHandler | None) -> None:
+    if on_error is None:
+        raise error
+    on_error(source, error)
 
-    def start(source: ImageSource) -> tuple[ImageSource, Future[Frame | InputError]]:
-        if isinstance(source, str | os.PathLike):
-            return source, pool.submit(_try_read, source, channels)
-        # Cameras and PIL's ImageSequence refill one object, so its pixels are taken before the next is asked for.
-        done: Future[Frame | InputError] = Future()
-        done.set_result(_try_read(source.copy() if isinstance(source, np.ndarray) else source, channels))
-        return source, done
+
+def _ahead(
+    work: Callable[[Frame], T], sources: Iterable[ImageSource], channels: int, threads: int, depth: int
+) -> Iterator[tuple[ImageSource, T | InputError]]:
+    """Keep up to `depth` sources under way; fewer while the images are large.
+
+    Whatever is ready is yielded before the next source is asked for, since a camera may be slow to give it.
+    """
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="yolo_engine")
+    pending: deque[tuple[ImageSource, Future[T | InputError]]] = deque()
+    room = 1  # until the size of an image is known
+
+    def read(source: ImageSource) -> Frame | InputError:
+        nonlocal room
+        try:
+            frame = Frame.read(source, channels)
+        except InputError as error:
+            return error
+        room = min(depth, 2 + BATCH_BYTES // frame.pixels.nbytes)
+        return frame
+
+    def finish(source: ImageSource, taken: Frame | InputError | None) -> T | InputError:
+        frame = taken or read(source)
+        return work(frame) if isinstance(frame, Frame) else frame
+
+    def oldest() -> tuple[ImageSource, T | InputError]:
+        source, future = pending.popleft()
+        return source, future.result()
 
     try:
-        pending = deque(map(start, islice(sources, 1)))
+        for source in sources:
+            # Cameras and PIL's ImageSequence refill one object, so its pixels are taken before the next is asked for.
+            own = source.copy() if isinstance(source, np.ndarray) else source
+            taken = None if isinstance(source, str | os.PathLike) else read(own)
+            pending.append((source, pool.submit(finish, source, taken)))
+            while pending and (len(pending) >= room or pending[0][1].done()):
+                yield oldest()
         while pending:
-            source, future = pending.popleft()
-            result = future.result()
-            ahead = min(depth, 1 + BATCH_BYTES // result.pixels.nbytes) if isinstance(result, Frame) else 1
-            pending.extend(map(start, islice(sources, max(0, ahead - len(pending)))))
-            yield source, result
+            yield oldest()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _try_read(source: ImageSource, channels: int) -> Frame | InputError:
-    try:
-        return Frame.read(source, channels)
-    except InputError as error:
-        return error

@@ -1,12 +1,14 @@
 """The seam between `Detector` and whatever runs the network. Nothing on this side of it imports torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Protocol
 
 import numpy as np
 
+from yolo_engine import ops
+from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
 from yolo_engine.ops.types import BoxBatch
 
@@ -32,12 +34,40 @@ class Selection:
             raise InputError(f"max_detections is a whole number from 1 up, not {cap}")
 
 
-class Runtime(Protocol):
+class Runtime:
     """Resizes, runs the network, decodes and suppresses. It may be called from several threads at once."""
 
-    batch_size: int
-    """How many images it would like at a time. It accepts any number from one up."""
+    name: str
+    batch_size = 1  # how many images it would like at a time; it accepts any number
+    lanes = 1  # how many calls it would like at a time
+    channels_last = False
+    kernel_threads: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def __init__(self, architecture: Architecture, letterbox: bool) -> None:
+        self.architecture, self.letterbox = architecture, letterbox
+        self.size = (architecture.input.width, architecture.input.height)
+        self._heads, self._diou_beta = architecture.heads, architecture.diou_beta
+
+    def for_streams(self) -> "Runtime":
+        """The same network, set up for the most images a second instead of the quickest answer to one."""
+        return self
 
     def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
         """From uint8 [h, w, C] images of any sizes to NumPy boxes in their pixels, which no later call changes."""
-        ...
+        return self.read_out(self.forward(self.prepare(images)), images, selection)
+
+    def prepare(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """The network's input."""
+        with self.kernel_threads():
+            return ops.preprocess(images, self.size, letterbox=self.letterbox, channels_last=self.channels_last)
+
+    def forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
+        """Each head's raw input."""
+        raise NotImplementedError
+
+    def read_out(self, outputs: Sequence[np.ndarray], images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        """The final boxes."""
+        sizes = [(image.shape[1], image.shape[0]) for image in images]
+        rules = {"letterbox": self.letterbox, "diou_beta": self._diou_beta, **vars(selection)}
+        with self.kernel_threads():
+            return ops.postprocess(outputs, self._heads, self.size, sizes, **rules)

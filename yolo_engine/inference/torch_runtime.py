@@ -6,14 +6,12 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
-from yolo_engine import ops
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
 from yolo_engine.inference.precision import without_tf32
-from yolo_engine.inference.runtime import Selection
+from yolo_engine.inference.runtime import Runtime
 from yolo_engine.nn import Network
 from yolo_engine.ops import backend
-from yolo_engine.ops.types import BoxBatch
 
 
 def choose_device(name: "str | torch.device | None") -> torch.device:
@@ -50,30 +48,22 @@ def runtime_for(fused: Network, letterbox: bool, half: bool) -> "TorchRuntime":
     return TorchRuntime(fused, letterbox, half)
 
 
-class TorchRuntime:
-    """A `Runtime` that takes a fused network for its own, and runs it channels-last on the device where it lies."""
+class TorchRuntime(Runtime):
+    """Takes a fused network for its own, and runs it channels-last on the device where it lies."""
+
+    name = "torch"
+    channels_last = True
 
     def __init__(self, fused: Network, letterbox: bool, half: bool = False) -> None:
+        super().__init__(fused.architecture, letterbox)
         self.dtype = torch.float16 if half else torch.float32
         self.network = fused.to(dtype=self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.architecture = fused.architecture
-        self.letterbox = letterbox
         self.device = next(fused.parameters(), torch.empty(0)).device
         self.batch_size = _batch_size(self.architecture, self.device)
 
-    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
-        size = (self.architecture.input.width, self.architecture.input.height)
-        batch = ops.preprocess(images, size, letterbox=self.letterbox, channels_last=True)
+    def forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
         # A caller's autocast, as in a training loop, must not lower the precision of the answers.
         exact = without_tf32() if self.device.type == "cuda" else nullcontext()
         with exact, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             outputs = self.network(torch.from_numpy(batch).to(self.device, self.dtype))
-        return ops.postprocess(
-            [output.cpu().numpy() for output in outputs],
-            self.architecture.heads,
-            size,
-            [(image.shape[1], image.shape[0]) for image in images],
-            letterbox=self.letterbox,
-            diou_beta=self.architecture.diou_beta,
-            **vars(selection),
-        )
+        return [output.cpu().numpy() for output in outputs]

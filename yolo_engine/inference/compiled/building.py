@@ -1,0 +1,71 @@
+"""From a cfg and its weights to a compiled model: out of the cache, or else made, checked and put there."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from yolo_engine.darknet import Architecture, check_weights
+from yolo_engine.errors import InputError, notice
+from yolo_engine.files import atomic_path
+from yolo_engine.inference.compiled import cache
+from yolo_engine.inference.compiled.graph import Node, Unsupported
+from yolo_engine.inference.compiled.int8 import Ranges, quantize, read_ranges
+from yolo_engine.inference.compiled.model import Model, write_model
+from yolo_engine.inference.compiled.rewrites import rewrite
+
+TOLERANCE = 1e-3  # of an output's largest value; rounding alone gives about 1e-6
+
+
+def load_model(architecture: Architecture, weights: Path, int8: Path | None, threads: int) -> Model:
+    """Only a model that is not yet in the cache needs torch. Raises `Unsupported` if ncnn cannot run the network."""
+    check_weights(architecture, weights)
+    digest = cache.digest([weights])
+    ranges = read_ranges(int8, architecture, digest) if int8 else None
+    path = cache.entry(architecture, digest, ranges)
+    with suppress(OSError, ValueError):
+        model = Model(path)
+        cache.mark_used(path)
+        return model
+    notice(f"compiling {architecture.path.name} for this CPU runtime; later runs with these weights start at once")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
+        with atomic_path(path) as draft:
+            model = _compile(architecture, weights, ranges, threads, draft)
+            if cache.digest([weights]) != digest:
+                raise InputError(f"{weights} changed while it was being read; try again")
+    except OSError as error:
+        notice(f"cannot keep it in {path.parent} ({error.strerror}); set YOLO_ENGINE_CACHE to a folder with room")
+        with tempfile.TemporaryDirectory() as folder:
+            return _compile(architecture, weights, ranges, threads, Path(folder, path.name))
+    cache.tidy(path.parent)
+    return model
+
+
+def traced_graph(architecture: Architecture, weights: Path) -> tuple[list[Node], np.ndarray, list[np.ndarray]]:
+    """The rewritten graph's outputs, a seeded image, and what torch makes of it."""
+    from yolo_engine.inference.compiled.tracing import trace
+    from yolo_engine.nn import Network
+
+    image = np.random.default_rng(0).random((1, *architecture.input), np.float32)
+    outputs, expected = trace(Network(architecture, weights).fuse(), image)
+    rewrite(outputs)
+    return outputs, image[0], expected
+
+
+def _compile(architecture: Architecture, weights: Path, ranges: Ranges | None, threads: int, path: Path) -> Model:
+    """Write the model. In float32 it must give torch's outputs, which guards against a change in either library."""
+    outputs, image, expected = traced_graph(architecture, weights)
+    if ranges:
+        quantize(outputs, ranges)
+    with path.open("wb") as file:
+        write_model(outputs, file)
+    del outputs  # and with them torch's copy of the weights
+    model = Model(path)
+    for ours, theirs in zip(model.run(image, threads), expected, strict=True):
+        largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+        if not ranges and not np.allclose(ours, theirs, rtol=0, atol=TOLERANCE * largest, equal_nan=True):
+            raise Unsupported("its outputs differ from torch's")
+    model.unload()
+    return model

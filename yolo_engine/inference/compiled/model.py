@@ -1,0 +1,85 @@
+"""A compiled model: one file that holds ncnn's arrays and, after them, a description in JSON."""
+
+import json
+import math
+import os
+import struct
+import threading
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import ncnn
+import numpy as np
+
+from yolo_engine.inference.compiled.graph import INPUT, Node, Unsupported, in_order, write_graph
+from yolo_engine.inference.compiled.rewrites import prepared_bytes
+
+_LENGTH = struct.Struct("<Q")  # of the arrays; the file ends with it
+_LIVE_OUTPUTS = 5  # a run's memory, in units of its largest layer output
+# On by default wherever the processor has them.
+_LOWER_PRECISION = "use_fp16_arithmetic use_fp16_packed use_fp16_storage use_bf16_packed use_bf16_storage"
+
+
+def write_model(outputs: Sequence[Node], file: BinaryIO) -> None:
+    """Write the graph that ends in `outputs`."""
+    text, names = write_graph(outputs, file)
+    nodes, length = in_order(outputs), file.tell()
+    description = {
+        "graph": text,
+        "outputs": names,
+        "prepared_bytes": prepared_bytes(nodes),
+        "run_bytes": 4 * _LIVE_OUTPUTS * max(math.prod(node.shape) for node in nodes),
+    }
+    file.write(json.dumps(description).encode() + _LENGTH.pack(length))
+    file.flush()
+
+
+class Model:
+    """Keeps its file open, so that the file may be moved or deleted. A file that is cut short raises `ValueError`."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = file = path.open("rb", buffering=0)
+        weakref.finalize(self, file.close)
+        self._lock = threading.Lock()
+        self._nets: dict[int, Any] = {}
+        end = file.seek(max(0, file.seek(0, os.SEEK_END) - _LENGTH.size))
+        start = min(int.from_bytes(file.read(), "little"), end)
+        file.seek(start)
+        description = json.loads(file.read(min(end - start, 1 << 24)))
+        self._graph: str = description["graph"]
+        self.outputs: list[str] = description["outputs"]
+        self.prepared_bytes: int = description["prepared_bytes"]
+        self.run_bytes: int = description["run_bytes"]
+
+    def run(self, image: np.ndarray, threads: int) -> list[np.ndarray]:
+        """From contiguous float32 [C, H, W] to each output as [1, C, H, W]. Several threads may call it at once."""
+        net = self._net(threads)  # which must outlive its extractor
+        extractor = net.create_extractor()
+        extractor.input(INPUT, ncnn.Mat(image))
+        outputs = []
+        for name in self.outputs:
+            failed, values = extractor.extract(name)
+            if failed:
+                raise MemoryError() if failed == -100 else Unsupported(f"ncnn could not compute {name}")
+            outputs.append(np.asarray(values)[None])
+        return outputs
+
+    def unload(self) -> None:
+        """Free the kernels. The next run loads them again."""
+        self._nets = {}
+
+    def _net(self, threads: int) -> Any:
+        """ncnn lays its kernels out for one number of threads, so each number has a net of its own."""
+        with self._lock:
+            if threads not in self._nets:
+                net = ncnn.Net()
+                net.opt.num_threads = threads
+                for option in (*_LOWER_PRECISION.split(), "use_winograd63_convolution"):
+                    setattr(net.opt, option, False)
+                self._file.seek(0)  # on macOS the path below shares this position
+                if net.load_param_mem(self._graph) or net.load_model(f"/dev/fd/{self._file.fileno()}"):
+                    raise Unsupported("ncnn could not load it")
+                self._nets[threads] = net
+            return self._nets[threads]

@@ -1,0 +1,45 @@
+"""A model's class names, and the classes that a caller picks from them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+import numpy as np
+
+from yolo_engine import zoo
+from yolo_engine.darknet import Architecture, read_names
+from yolo_engine.errors import InputError
+from yolo_engine.files import PathLike
+
+Names = PathLike | Sequence[str]
+Classes = Iterable[str | int] | str | int | None
+
+
+def class_names(architecture: Architecture, names: Names | None) -> tuple[str, ...]:
+    """The given names, or those that `zoo.find_names` finds, or else the class numbers."""
+    names = zoo.find_names(architecture) if names is None else names
+    if names is None:
+        return tuple(map(str, range(architecture.classes)))
+    origin, listed = (names, read_names(names)) if isinstance(names, str | os.PathLike) else ("names", names)
+    if len(listed) != architecture.classes:
+        raise InputError(
+            f"{origin} lists {len(listed)} names, but {architecture.path} has {architecture.classes} classes; "
+            "give the names that the model was trained with, one for each class"
+        )
+    return tuple(listed)
+
+
+def class_mask(names: Sequence[str], classes: Iterable[str | int] | str | int) -> np.ndarray:
+    """True for each class that is picked. Text is a name or, where no class has that name, an id."""
+    mask = np.zeros(len(names), bool)
+    for picked in [classes] if isinstance(classes, str) or not isinstance(classes, Iterable) else classes:
+        text = str(picked)
+        if isinstance(picked, str) and text in names:
+            mask |= [name == text for name in names]
+        elif text.isdecimal() and int(text) < len(names):
+            mask[int(text)] = True
+        else:
+            close = get_close_matches(text.lower(), names, 1)
+            advice = f"did you mean {close[0]!r}?" if close else f"give a name, or an id from 0 to {len(names) - 1}"
+            raise InputError(f"this model has no class {picked!r}; {advice}")
+    return mask
