@@ -1,6 +1,6 @@
 """A whole cfg, checked and with its shapes inferred."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,10 +15,12 @@ from yolo_engine.files import PathLike, read_text
 from yolo_engine.ops.types import Head, Size
 
 MAX_CFG_BYTES = 2**20
+MAX_LAYERS = 10_000
 MAX_SIDE = 16384
 MAX_WEIGHTS_GIB = 4
-MAX_OUTPUT_GIB = 4  # of one layer, for one image
+MAX_OUTPUT_GIB = 4  # of the input or of one layer, for one image
 MAX_OUTPUTS_GIB = 32  # of all layers together
+_MAX_NOTICES = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,6 +120,8 @@ def _split(text: str, path: PathLike) -> tuple[Section, list[Section]]:
         raise net.error("comes first, but a Darknet cfg starts with [net]")
     if not layers:
         raise net.error("is followed by no layers")
+    if len(layers) > MAX_LAYERS:
+        raise layers[MAX_LAYERS].error(f"is past the limit of {MAX_LAYERS:,} layers")
     for section in layers:
         refuse_unsupported(section)
     return net, layers
@@ -131,28 +135,30 @@ def _at_size(image: Shape, width: int, height: int) -> Shape:
 
 def _layers(sections: Sequence[Section], image: Shape) -> tuple[Layer, ...]:
     try:
-        layers = read_layers(sections, image)
+        return tuple(_within_limits(read_layers(sections, image)))
     except SizeError as error:
         sizes = " or ".join(f"{width} x {height}" for width, height in nearest_sizes(sections, image))
         advice = f"; an input of {image.width} x {image.height} does not suit this network: use {sizes}"
         raise SizeError(f"{error}{advice if sizes else ''}") from None
-    _check_memory(layers)
-    return layers
 
 
-def _check_memory(layers: Sequence[Layer]) -> None:
+def _within_limits(layers: Iterable[Layer]) -> Iterator[Layer]:
+    """Stop at the first layer past a limit, before later ones multiply its size."""
     weights = outputs = 0.0
     for layer in layers:
         output = 4 * layer.shape.size / 2**30
         weights, outputs = weights + 4 * layer.floats / 2**30, outputs + output
         for what, gib, limit in (
+            (f"reads {layer.input} values an image, which take", 4 * layer.input.size / 2**30, MAX_OUTPUT_GIB),
             ("brings the weights to", weights, MAX_WEIGHTS_GIB),
             (f"gives {layer.shape} values an image, which take", output, MAX_OUTPUT_GIB),
+            ("needs, for one image, a working array of", 4 * layer.scratch / 2**30, MAX_OUTPUT_GIB),
             ("brings the outputs for one image to", outputs, MAX_OUTPUTS_GIB),
         ):
             if gib > limit:
                 problem = f"{what} {gib:,.1f} GiB, past the limit of {limit} GiB"
                 raise layer.section.error(f"{problem}; use fewer filters or a smaller input")
+        yield layer
 
 
 def _check_classes(heads: Sequence[HeadLayer]) -> None:
@@ -169,5 +175,8 @@ def _notice_unknown_keys(sections: Sequence[Section]) -> None:
         known = section.asked | passive_keys(section.name)
         for key in section.options:
             if key not in known and key not in REFUSED_KEYS and (section.name, key) not in told:
+                if len(told) == _MAX_NOTICES:
+                    notice(f"{section.where(key)}: more unknown options follow")
+                    return
                 told.add((section.name, key))
                 notice(section.describe(f"has no option {excerpt(key)}{suggestion(key, known)}", key))

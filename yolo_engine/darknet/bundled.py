@@ -1,5 +1,6 @@
 """Finding the cfgs that come with the package."""
 
+import os
 from pathlib import Path
 
 from yolo_engine.errors import InputError
@@ -18,7 +19,7 @@ def bundled_cfgs() -> dict[str, Path]:
 
 def find_cfg(path_or_name: PathLike) -> Path:
     """The file meant by a path, or by `yolov1`, `yolov1.cfg` or `cfg/yolov1.cfg`. The user's own file comes first."""
-    path = Path(path_or_name).expanduser()
+    path = Path(os.path.expanduser(path_or_name))  # noqa: PTH111 (pathlib raises on a file named ~draft.cfg)
     if path.exists() and not path.is_dir():
         return path
     name, bundled = path.name.removesuffix(".cfg"), bundled_cfgs()

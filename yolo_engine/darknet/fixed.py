@@ -13,6 +13,10 @@ class Pool(Layer):
     blur: int = 0  # the antialiasing key
 
     @property
+    def scratch(self) -> int:
+        return self.input.grown(self.padding).size
+
+    @property
     def detail(self) -> str:
         return describe_window(self.size, self.stride)
 
@@ -152,6 +156,8 @@ def softmax(site: Site) -> Softmax:
     groups = site.section.integer("groups", 1, low=1)
     if site.input.size % groups:
         raise site.section.error(f"groups={groups} must divide its {site.input.size} inputs", "groups")
+    if site.section.flag("spatial"):
+        raise site.section.error("sets spatial, but a softmax for each cell is not supported", "spatial")
     temperature = site.section.number("temperature", 1, low=1e-6)
     return Softmax(**site.common(site.input), groups=groups, temperature=temperature)
 

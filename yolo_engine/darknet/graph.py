@@ -1,6 +1,7 @@
 """From a cfg's sections to its layers, with every shape inferred."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from yolo_engine.darknet import fixed, heads, joins, learned
 from yolo_engine.darknet.keys import REFUSED_KEYS, REFUSED_SECTIONS
@@ -55,7 +56,7 @@ def refuse_unsupported(section: Section) -> None:
             raise section.error(f"sets {key}, but {REFUSED_KEYS[key]} are not supported", key)
 
 
-def read_layers(sections: Iterable[Section], image: Shape) -> tuple[Layer, ...]:
+def read_layers(sections: Iterable[Section], image: Shape) -> Iterator[Layer]:
     """Describe each layer in turn, for an input of the shape `image`."""
     layers: list[Layer] = []
     for section in sections:
@@ -65,7 +66,7 @@ def read_layers(sections: Iterable[Section], image: Shape) -> tuple[Layer, ...]:
             if index != IMAGE and isinstance(layers[index], heads.HeadLayer):
                 raise section.error(f"reads the head at {layers[index]}; use a [route] to a layer before the head")
         layers.append(layer)
-    return tuple(layers)
+        yield layer
 
 
 def nearest_sizes(sections: Sequence[Section], image: Shape) -> list[tuple[int, int]]:
@@ -73,9 +74,11 @@ def nearest_sizes(sections: Sequence[Section], image: Shape) -> list[tuple[int, 
 
     def layers_at(width: int, height: int) -> tuple[Layer, ...]:
         try:
-            return read_layers(sections, Shape(image.channels, height, width))
+            described = read_layers(sections, Shape(image.channels, height, width))
+            layers = tuple(takewhile(lambda layer: layer.shape.size < 2**63, described))
         except InputError:
             return ()
+        return layers if len(layers) == len(sections) else ()
 
     grids = [layer.shape.width for layer in layers_at(_PROBE, _PROBE) if layer.shape.width > 1]
     if not grids:

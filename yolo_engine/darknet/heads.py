@@ -6,7 +6,7 @@ from typing import Any
 from yolo_engine.darknet.learned import Connected, Weighted
 from yolo_engine.darknet.options import Section
 from yolo_engine.darknet.spec import IMAGE, Layer, Site
-from yolo_engine.ops.types import Head
+from yolo_engine.ops.types import MAX_SLOTS, Head
 
 MAX_ANCHORS = 1024
 
@@ -29,7 +29,7 @@ def detection(site: Site) -> HeadLayer:
     section = site.section
     classes = section.integer("classes", 1, low=1)
     side = section.integer("side", 7, low=1)
-    num = section.integer("num", 1, low=1, high=MAX_ANCHORS)
+    num = section.integer("num", 1, low=1, high=MAX_SLOTS)
     section.integer("coords", 4, low=4, high=4)
     needed = side**2 * (classes + 5 * num)
     _require(site, site.input.size, needed, f"{side} x {side} cells x ({classes} classes + 5 x {num} boxes)")
@@ -65,6 +65,9 @@ def _masked(site: Site, **settings: Any) -> HeadLayer:
 def _anchored(site: Site, mask: tuple[int, ...], diou_beta: float | None, **settings: Any) -> HeadLayer:
     classes = site.section.integer("classes", 20, low=1)
     anchors = _anchors(site.section, mask)
+    if len(mask) > MAX_SLOTS:
+        problem = f"predicts {len(mask)} boxes in a cell, past the limit of {MAX_SLOTS}"
+        raise site.section.error(problem, _mask_key(site.section))
     entries = 9 if settings["kind"] == "gaussian" else 5
     needed = len(mask) * (entries + classes)
     _require(site, site.input.channels, needed, f"{len(mask)} anchors x ({entries} + {classes} classes)")
@@ -76,6 +79,11 @@ def _num(section: Section) -> int:
     return section.integer("num", 1, low=1, high=MAX_ANCHORS)
 
 
+def _mask_key(section: Section) -> str:
+    """The key that chooses a head's anchors."""
+    return "mask" if "mask" in section.options and section.name != "region" else "num"
+
+
 def _anchors(section: Section, mask: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
     """The first `num` anchors, and more if the mask names more, where Darknet reads past its array."""
     values = section.numbers("anchors", [0.5] * 2 * _num(section))
@@ -84,7 +92,7 @@ def _anchors(section: Section, mask: tuple[int, ...]) -> tuple[tuple[float, floa
     anchors = tuple(zip(values[::2], values[1::2], strict=True))
     for index in mask:
         if not 0 <= index < len(anchors):
-            key = "mask" if "mask" in section.options else "num"
+            key = _mask_key(section)
             raise section.error(f"{key} asks for anchor {index}, but anchors lists only 0 to {len(anchors) - 1}", key)
     return anchors[: max(_num(section), max(mask) + 1)]
 

@@ -1,6 +1,6 @@
 """Layers that read other layers than the one before them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from yolo_engine.darknet.spec import Arrays, Layer, Shape, Site
 
@@ -43,7 +43,7 @@ class Shortcut(Layer):
     beta: float  # on the others
     weights: tuple[int, ...]  # the shape of the learned weights, if any: [inputs] or [inputs, channels]
     normalization: str  # of those weights
-    even: bool  # all inputs have one shape
+    even: bool = field(compare=False)  # all inputs have one shape, at this input size
 
     @property
     def arrays(self) -> Arrays:

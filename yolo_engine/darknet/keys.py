@@ -6,7 +6,7 @@ def _keys(text: str) -> frozenset[str]:
 
 
 _NET = _keys("""
-    batch subdivisions time_steps max_batches max_epochs inputs notruth
+    batch subdivisions time_steps max_batches max_epochs inputs notruth seen
     learning_rate learning_rate_min momentum decay clip loss_scale ema_alpha adam B1 B2 eps
     policy burn_in power step scale steps scales seq_scales gamma sgdr_cycle sgdr_mult batches_per_cycle
     batches_cycle_mult hue saturation exposure min_crop max_crop min_ratio max_ratio angle aspect center random
@@ -32,7 +32,7 @@ _BY_SECTION = {
     "maxpool": _keys("pad"),  # often written, and read by no Darknet
     "dropout": _keys("dropblock dropblock_size_rel dropblock_size_abs"),
     "crop": _keys("flip angle saturation exposure shift"),
-    "softmax": _keys("noloss spatial"),
+    "softmax": _keys("noloss"),
     "cost": _keys("type scale ratio noobj thresh"),
     "detection": _ANY_HEAD | _SCALES | _keys("forced reorg"),
     "region": _ANY_HEAD | _SCALES | _keys("bias_match thresh absolute log sqrt mask_scale focal_loss"),

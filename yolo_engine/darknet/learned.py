@@ -58,6 +58,12 @@ class Convolution(Weighted):
         return self.kernel[1] * self.size**2
 
     @property
+    def scratch(self) -> int:
+        padded = self.input.grown(2 * self.padding + (self.dilation - 1) * (self.size - 1))
+        unblurred = slide(self.input, self.size, (1, 1), 2 * self.padding)._replace(channels=self.shape.channels)
+        return max(padded.size, unblurred.size if self.blur else 0)
+
+    @property
     def detail(self) -> str:
         extras = [f"{key}={n}" for key, n in (("groups", self.groups), ("dilation", self.dilation)) if n > 1]
         extras += [] if self.shares is None else [f"shares={self.shares}"]
@@ -84,6 +90,8 @@ def convolutional(site: Site) -> Convolution:
         raise section.error(
             f"groups={groups} must divide its {channels} input channels and {filters} filters", "groups"
         )
+    if dilation > 1 and size > 1 and 2 * padding > size:  # Darknet's patches would not line up with its outputs
+        raise section.error(f"padding must be at most {size // 2} with dilation, which multiplies it", "padding")
     kernel = (filters, channels // groups, size, size)
     return Convolution(
         **site.common(slide(site.input, size, stride, 2 * padding, blur)._replace(channels=filters)),
@@ -123,7 +131,11 @@ class Deconvolution(Weighted):
 
     @property
     def flops(self) -> int:
-        return 2 * self.input.size * self.shape.channels * self.size**2
+        return 2 * self.input.channels * self.scratch
+
+    @property
+    def scratch(self) -> int:
+        return self.input.height * self.input.width * self.shape.channels * self.size**2
 
     @property
     def detail(self) -> str:

@@ -17,6 +17,7 @@ _COMMENT = re.compile(r"[#;].*")
 _SPACED_COMMENT = re.compile(r"(^|\s)[#;].*")  # a path may hold either mark, so there it must follow a space
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}(\.0*)?")
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_LARGEST = 3.4e38  # in float32
 
 
 class Option(NamedTuple):
@@ -64,8 +65,8 @@ class Section:
         """The value as written, with its inner spaces."""
         if key not in self:
             if default is None:
-                close = get_close_matches(key, self.options.keys() - self.asked, n=1, cutoff=0.75)
-                hint = f"; is {excerpt(close[0])} on line {self.options[close[0]].line} misspelt?" if close else ""
+                close = _closest(key, self.options.keys() - self.asked, cutoff=0.75)
+                hint = f"; is {excerpt(close)} on line {self.options[close].line} misspelt?" if close else ""
                 raise self.error(f"needs a line '{key}=...'{hint}")
             return default
         value, line = self.options[key]
@@ -120,7 +121,7 @@ class Section:
         return int(text.partition(".")[0])
 
     def _float(self, key: str, text: str) -> float:
-        if not _FLOAT.fullmatch(text) or not math.isfinite(float(text)):
+        if not _FLOAT.fullmatch(text) or abs(float(text)) > _LARGEST:
             raise self.error(f"{key} needs a number such as 0.5, not {excerpt(text)}", key)
         return float(text)
 
@@ -131,11 +132,16 @@ class Section:
         return value
 
 
+def _closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    spellings = {name.lower(): name for name in sorted(known)}
+    close = get_close_matches(word.lower()[:80], spellings, n=1, cutoff=cutoff)
+    return spellings[close[0]] if close else None
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message that offers the likely spelling of `word`, or nothing."""
-    spellings = {name.lower(): name for name in sorted(known)}
-    close = get_close_matches(word.lower()[:80], spellings, n=1)
-    return f"; did you mean '{spellings[close[0]]}'?" if close else ""
+    close = _closest(word, known)
+    return f"; did you mean '{close}'?" if close else ""
 
 
 def excerpt(text: str) -> str:
@@ -162,10 +168,11 @@ def _add_option(section: Section, number: int, line: str) -> None:
 
 def parse_sections(text: str, path: PathLike) -> list[Section]:
     """Split a cfg's text into its sections. `path` is for messages."""
+    path = Path(path)
     sections: list[Section] = []
     for number, line in _lines(text, _COMMENT):
         if line.startswith("[") and line.endswith("]"):
-            sections.append(Section(line[1:-1].strip(), Path(path), number))
+            sections.append(Section(line[1:-1].strip()[:80], path, number))
         elif sections:
             _add_option(sections[-1], number, line)
         else:

@@ -37,6 +37,10 @@ class Shape(NamedTuple):
     def size(self) -> int:
         return self.channels * self.height * self.width
 
+    def grown(self, cells: int) -> "Shape":
+        """With `cells` more rows and columns."""
+        return Shape(self.channels, self.height + cells, self.width + cells)
+
     def __str__(self) -> str:
         return f"{self.width} x {self.height} x {self.channels}"
 
@@ -68,6 +72,11 @@ class Layer:
     @property
     def flops(self) -> int:
         """Multiplications and additions with kernel weights, for one image."""
+        return 0
+
+    @property
+    def scratch(self) -> int:
+        """Values in the largest array that it makes on the way to its output, for one image."""
         return 0
 
     @property

@@ -18,6 +18,7 @@ from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 
 _FORMATS = {16: "<iiiI", 20: "<iiiQ"}
 _MAX_CLASSES = 2000  # in a file for other classes; the more are allowed, the likelier a match by chance
+_MAX_SEEN = 2**48  # a greater count is a float, read as the upper half of a header that has none
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Layout(NamedTuple):
 
 
 def check_weights(architecture: Architecture, path: PathLike, *, partial: bool = False) -> Layout:
-    """Account for every byte of a file, reading only its header, or raise `InputError`.
+    """Account for every byte of a file, reading little but its header, or raise `InputError`.
 
     With `partial` it may also be a backbone, which ends where a layer ends, or the same network for another number
     of classes, whose layers fit except for the one before each head.
@@ -49,10 +50,12 @@ def check_weights(architecture: Architecture, path: PathLike, *, partial: bool =
         with Path(path).open("rb") as file:
             start, length = file.read(256), file.seek(0, 2)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        raise InputError(f"{path}: {error.strerror or 'weights must be a file, not a pipe'}") from None
     headers = list(_headers(start))
     for fit, header in product((_whole, _backbone, _other_classes) if partial else (_whole,), headers):
         if (offsets := fit(architecture, header, length)) is not None:
+            if header.size < headers[0].size and start[16:20] == bytes(4) and _shifted(architecture, path, offsets):
+                continue
             return Layout(header, offsets)
     raise InputError(f"{path}: {_diagnose(architecture, start, length, partial)}")
 
@@ -129,7 +132,21 @@ def _headers(start: bytes) -> Iterator[Header]:
     for betas, size in product((True, False), (20, 16) if wide else (16, 20)):
         if len(start) >= size and 0 <= min(major, minor) <= max(major, minor) < 2**16:
             _, _, revision, seen = struct.unpack_from(_FORMATS[size], start)
-            yield Header(major, minor, revision, seen, size, betas)
+            if wide or seen < _MAX_SEEN:
+                yield Header(major, minor, revision, seen, size, betas)
+
+
+def _shifted(architecture: Architecture, path: PathLike, offsets: Mapping[int, int]) -> bool:
+    """Whether a variance starts with a negative value, which must be the last of the means before it.
+
+    That tells a file that has lost its last four bytes from one whose header is four bytes short.
+    """
+    for index, offset in offsets.items():
+        layer = architecture.layers[index]
+        variance = offset + 3 * 4 * layer.shape.channels  # after the biases, scales and means
+        if isinstance(layer, Convolution) and layer.normalize and np.fromfile(path, "<f4", 1, offset=variance)[0] < 0:
+            return True
+    return False
 
 
 def _spans(architecture: Architecture, header: Header, extra: Mapping[int, int] = {}) -> dict[int, range]:

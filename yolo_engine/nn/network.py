@@ -93,7 +93,11 @@ class Network(nn.Module):
                 raise InputError(
                     f"{self.architecture.path} takes [batch, {channels}, height, width], not {list(shape)}"
                 )
-            self.architecture.resized(shape[3], shape[2])
+            resized = self.architecture.resized(shape[3], shape[2])
+            for old, new in zip(self.architecture.layers, resized.layers, strict=True):
+                if getattr(old, "even", False) > getattr(new, "even", False):
+                    advice = f"to add them where they overlap, build the network with size={shape[3], shape[2]}"
+                    raise old.section.error(f"gets inputs of unequal sizes from a {resized.input} image; {advice}")
             self._sizes.add(shape[1:])
 
     @property
@@ -123,10 +127,11 @@ class Network(nn.Module):
             tensor, values = self.layers[index].arrays()[name].detach(), torch.from_numpy(array)
             if tensor.data_ptr() != values.data_ptr():
                 tensor.copy_(values)
-            if not values.sum().isfinite():
+            if not values.sum().isfinite() or (name == "variance" and values.min() < 0):
                 damaged.append(self.architecture.layers[index])
         if damaged:
-            notice(f"{path}: {damaged[0]} holds NaN or infinity, as after training that diverged; try an earlier file")
+            cause = "training diverged, or the file is damaged or made for another cfg"
+            notice(f"{path}: {damaged[0]} holds NaN, infinity or a negative variance: {cause}")
         self._header = layout.header
         _refold(self)
         return list(layout.offsets)
