@@ -1,0 +1,110 @@
+"""Reading the words after `detector`, whose flags have one dash and may stand anywhere."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from yolo_engine.errors import InputError
+
+
+class Value(NamedTuple):
+    """What follows a flag."""
+
+    metavar: str
+    description: str
+    parse: Callable[[str], Any] = str
+    valid: Callable[[Any], bool] = bool
+
+
+_FRACTION = Value("F", "a fraction from 0 to 1", float, lambda value: 0 <= value <= 1)
+_COUNT = Value("N", "a whole number from 1 up", int, lambda value: value > 0)
+_INDEX = Value("N", "a whole number from 0 up", int, lambda value: value >= 0)
+_NAME = Value("NAME", "a file name", valid=lambda value: bool(value) and not value.startswith("-"))
+_GPU = _INDEX._replace(description="the number of one GPU (for several, start the command with torchrun)")
+
+_VALUES = {
+    "-thresh": _FRACTION,
+    "-iou_thresh": _FRACTION,
+    "-points": Value("0|11|101", "0, 11 or 101", int, lambda value: value in (0, 11, 101)),
+    "-out": _NAME,
+    "-out_filename": _NAME,
+    "-json_file_output": _NAME,
+    "-num_of_clusters": _COUNT,
+    "-width": _COUNT,
+    "-height": _COUNT,
+    "-c": _INDEX,
+    "-i": _GPU,
+    "-gpus": _GPU,
+}
+_EVERYWHERE = "-i -nogpu -dont_show"
+_COMMANDS = {  # the operands, and the flags
+    "test": ("DATA CFG WEIGHTS [IMAGE]", "-thresh -ext_output -letter_box -save_labels -out"),
+    "demo": ("DATA CFG WEIGHTS [VIDEO]", "-c -thresh -ext_output -letter_box -out_filename -json_file_output"),
+    "valid": ("DATA CFG WEIGHTS", "-out -letter_box"),
+    "map": ("DATA CFG WEIGHTS", "-iou_thresh -points -thresh -letter_box"),
+    "train": ("DATA CFG [WEIGHTS]", "-clear -map -gpus"),
+    "calc_anchors": ("DATA", "-num_of_clusters -width -height"),
+}
+_INSTEAD = {
+    "-show": "`yolo-engine anchors --plot` draws the clusters",
+    "-show_imgs": "every run draws a batch beside its weights",
+    "-mjpeg_port": "nothing is served; pictures, videos and charts go to files",
+    "-json_port": "nothing is served; -json_file_output writes a file",
+    "-avgframes": "each frame is detected on its own",
+    "-mAP_epochs": "`yolo-engine train --val-every` sets how often mAP is measured",
+    "-hier": "it is for class trees, which are not supported",
+    "-prefix": "-out_filename writes a video",
+}
+
+
+class Words(NamedTuple):
+    """One command line."""
+
+    command: str
+    operands: list[str]
+    flags: dict[str, Any]  # those that were given: a value, or True
+
+    @property
+    def device(self) -> str | None:
+        gpu = self.flags.get("-gpus", self.flags.get("-i"))
+        return "cpu" if "-nogpu" in self.flags else None if gpu is None else f"cuda:{gpu}"
+
+
+def usage(*commands: str) -> str:
+    """A line for each command, by default for all."""
+
+    def line(command: str) -> str:
+        operands, flags = _COMMANDS[command]
+        shown = (f"[{flag} {_VALUES[flag].metavar}]" if flag in _VALUES else f"[{flag}]" for flag in flags.split())
+        return f"  yolo-engine detector {command} {operands} {' '.join(shown)}"
+
+    return "\n".join(["Usage:", *map(line, commands or _COMMANDS), "Each takes -i N, -nogpu and -dont_show too."])
+
+
+def parse(words: Sequence[str]) -> Words:
+    """Raises `InputError`, naming the word, for whatever cannot be honoured."""
+    if not words or words[0] not in _COMMANDS:
+        raise InputError(f"detector {f'has no command {words[0]!r}' if words else 'needs a command'}\n{usage()}")
+    command, rest = words[0], iter(words[1:])
+    wanted, known = _COMMANDS[command][0].split(), f"{_COMMANDS[command][1]} {_EVERYWHERE}".split()
+    operands, flags = [], {}
+    for word in rest:
+        if not word.startswith("-"):
+            operands.append(word)
+        elif word not in known:
+            advice = f"; {_INSTEAD[word]}" if word in _INSTEAD else f"\n{usage(command)}"
+            raise InputError(f"detector {command} does not support {word}{advice}")
+        else:
+            flags.setdefault(word, _value(word, next(rest, "")) if word in _VALUES else True)  # the first counts
+    if not sum(not name.startswith("[") for name in wanted) <= len(operands) <= len(wanted):
+        raise InputError(f"detector {command} takes {' '.join(wanted)}, not: {' '.join(operands) or 'nothing'}")
+    return Words(command, operands, flags)
+
+
+def _value(flag: str, text: str) -> Any:
+    kind = _VALUES[flag]
+    try:
+        if kind.valid(value := kind.parse(text)):
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"{flag} takes {kind.description}, not {text!r}")
