@@ -28,11 +28,14 @@ NVCC_FLAGS = ["-std=c++17", "-O3", "--fmad=false", "-Xcompiler=-fPIC,-fvisibilit
 # The kernels use nothing newer than Turing, so one pass of the compiler serves all. sm_80 code runs on every 8.x.
 TURING_TO_HOPPER = "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,compute_75]"
 GPU_FAMILIES = {  # the names that torch allows in TORCH_CUDA_ARCH_LIST
+    **dict.fromkeys(["Kepler", "Kepler+Tesla", "Maxwell", "Maxwell+Tegra", "Pascal", "Volta", "Volta+Tegra"], ""),
     "Turing": "7.5+PTX",
     "Ampere": "8.0 8.6+PTX",
+    "Ampere+Tegra": "8.7",
     "Ada": "8.9+PTX",
     "Hopper": "9.0+PTX",
     "Blackwell": "10.0 12.0+PTX",
+    "Blackwell+Tegra": "11.0",
 }
 
 
@@ -110,11 +113,13 @@ def find_nvcc() -> str:
 def gpu_targets() -> list[str]:
     """nvcc's flags for TORCH_CUDA_ARCH_LIST, such as "8.6;9.0+PTX". GPUs before Turing are left out."""
     listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
+    if listed == ["native"]:
+        return ["-arch=native"]
     flags = set()
     for name in " ".join(GPU_FAMILIES.get(name, name) for name in listed).split():
         match = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", name)
         if not match:
-            raise BuildFailure(f"TORCH_CUDA_ARCH_LIST: '{name}' is not like 8.6, 9.0+PTX or {', '.join(GPU_FAMILIES)}")
+            raise BuildFailure(f"TORCH_CUDA_ARCH_LIST: '{name}' is not like 8.6, 9.0+PTX, Hopper or native")
         if int(match[1] + match[2]) >= 75:
             gpu = "".join(match.group(1, 2, 3))
             codes = f"[sm_{gpu},compute_{gpu}]" if match[4] else f"sm_{gpu}"
@@ -132,7 +137,8 @@ def build_cuda(target: Path, temp: Path) -> None:
         commands[output] = [nvcc, *NVCC_FLAGS, *gpus, "-c", source, "-o", output]
     run_all(list(commands.values()))
     # A private copy of the CUDA runtime, which neither needs nor disturbs the one that torch loads.
-    run([nvcc, "-shared", "--no-device-link", "--cudart=static", "-Xlinker=--exclude-libs=ALL", *commands, "-o", target])
+    private = ["--cudart=static", "-Xlinker=--exclude-libs=ALL"]
+    run([nvcc, "-shared", "--no-device-link", *private, *commands, "-o", target])
 
 
 BUILDERS = {"cpu": build_cpu, "cuda": build_cuda}

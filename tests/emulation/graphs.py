@@ -1,7 +1,7 @@
 """CUDA graphs and streams for CPU tensors.
 
-As on a GPU, a replay runs no Python of the captured code: it repeats the recorded torch operators and kernel calls, with
-the addresses and values that they had then.
+As on a GPU, a replay runs no Python of the captured code: it repeats the recorded torch operators and kernel calls,
+with the addresses and values that they had then.
 """
 
 from contextlib import contextmanager, nullcontext

@@ -1,5 +1,6 @@
 """`Detector` on the CUDA kernels and graphs: emulated, and on a GPU if there is one."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -23,7 +24,7 @@ def cfg(tmp_path):
 
 @pytest.fixture
 def on_cpu(cfg):
-    return Detector(cfg, fit="letterbox", device="cpu")
+    return Detector(cfg, fit="letterbox", device="cpu", runtime="torch")
 
 
 @pytest.fixture(params=GPUS)
@@ -34,7 +35,7 @@ def on_gpu(request, cfg, on_cpu):
             stack.enter_context(emulation.emulated())
             stack.enter_context(emulated_graphs())
         device = "cuda" if request.param == "cuda" else "cpu"
-        yield lambda **options: Detector(cfg, fit="letterbox", device=device, **options)
+        yield lambda **options: Detector(cfg, fit="letterbox", device=device, runtime="torch", **options)
 
 
 def noise(seed, height, width):
@@ -66,7 +67,13 @@ def test_one_graph_serves_images_of_any_size_and_earlier_results_stay(on_cpu, on
 def test_batches_and_options_have_graphs_of_their_own_up_to_a_limit(on_cpu, on_gpu, monkeypatch):
     monkeypatch.setattr(graph_runtime, "MOST_PLANS", 3)
     detector, images = on_gpu(), [noise(seed, 4 + seed, 9) for seed in range(7)]
-    choices = {"conf": 0.6}, {"iou": 0.1}, {"agnostic": True, "clip": False}, {"best_class": True}, {"max_detections": 2}
+    choices = (
+        {"conf": 0.6},
+        {"iou": 0.1},
+        {"agnostic": True, "clip": False},
+        {"best_class": True},
+        {"max_detections": 2},
+    )
     for options in choices:
         for found, image in zip(detector.stream(images, batch_size=2, **options), images, strict=True):
             assert_alike(found, on_cpu(image, **options))
@@ -88,6 +95,12 @@ def test_threads_take_turns(on_cpu, on_gpu):
             assert_alike(found, on_cpu(image))
 
 
+def test_detectors_that_torch_gave_the_same_stream_take_turns_too(on_gpu):
+    runtimes = [on_gpu()._runtime for _ in range(33)]
+    assert runtimes[0]._stream == runtimes[32]._stream
+    assert runtimes[0]._lock is runtimes[32]._lock
+
+
 def test_the_network_runs_channels_last_in_full_precision_unless_half_is_chosen(on_cpu, on_gpu):
     for half, dtype in ((False, torch.float32), (True, torch.float16)):
         detector, seen = on_gpu(half=half), []
@@ -95,14 +108,16 @@ def test_the_network_runs_channels_last_in_full_precision_unless_half_is_chosen(
         def look(network, inputs, outputs, seen=seen):
             modern = hasattr(torch.backends, "fp32_precision")
             tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32" if modern else torch.backends.cudnn.allow_tf32
-            seen.append((outputs[0].dtype, inputs[0].stride(1), tf32))
+            seen.append((outputs[0].dtype, inputs[0].stride(1), tf32, gc.isenabled()))
 
         detector._runtime.network.register_forward_hook(look)
         with torch.autocast(detector._runtime.device.type, torch.bfloat16):
             for _ in range(4):
                 assert_alike(detector(picture()), on_cpu(picture()), 1e-3 if half else 1e-5)
-        assert seen == [(dtype, 1, False)] * 3  # twice eagerly, once to capture, and then never again
+        # Twice eagerly, once to capture, and then never again.
+        assert seen == [(dtype, 1, False, collecting) for collecting in (True, True, False)]
         assert torch.backends.cudnn.allow_tf32
+        assert gc.isenabled()
 
 
 def test_half_precision_on_a_cpu_is_refused(cfg, cli):

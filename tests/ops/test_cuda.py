@@ -1,5 +1,7 @@
 """What the shared suite does not reach in the CUDA kernels. Each test runs emulated, and on a GPU if there is one."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -152,6 +154,20 @@ def test_postprocess_runs_on_the_current_stream_and_inside_a_graph():
         raw.copy_(torch.tensor(values))
         graph.replay()
         assert_same(on_host(found), reference.postprocess([values], *rest))
+
+
+@needs_gpu
+def test_threads_with_streams_of_their_own_each_ask_for_the_whole_gpu():
+    def keep(seed):
+        boxes, scores, _ = scene(seed, 40_000, canvas=2000)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            late, *sent = (torch.tensor(array, device="cuda") for array in (0 * boxes, boxes, scores))
+            torch.cuda._sleep(10_000_000)  # a kernel on any other stream would now find zeros
+            kept = ops.nms(late.copy_(sent[0]), sent[1], 0.3).tolist()
+        return kept == ops.nms(boxes, scores, 0.3).tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(keep, range(8)))
 
 
 @needs_gpu

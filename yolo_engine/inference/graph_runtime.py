@@ -1,7 +1,9 @@
 """A whole batch on a GPU: bytes go up, one CUDA graph runs, and boxes come down after a single wait."""
 
+import gc
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -17,6 +19,21 @@ FIRST_ROWS = 256
 """Detections copied back for each image, until one has more. This is no cap: that batch is run again with room."""
 
 MOST_PLANS = 8
+
+# torch hands out the same 32 streams again and again, and whatever is queued on one during a capture joins the graph.
+_STREAM_LOCKS: dict[torch.cuda.Stream, threading.Lock] = {}
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Freeing some other graph or pinned tensor makes CUDA calls that would spoil a capture on this thread."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class _Mirror:
@@ -60,14 +77,15 @@ class GraphRuntime(TorchRuntime):
 
     def __init__(self, fused: Network, letterbox: bool, half: bool = False) -> None:
         super().__init__(fused, letterbox, half)
-        self._lock = threading.Lock()
         self._stream = torch.cuda.Stream(self.device)
+        self._lock = _STREAM_LOCKS.setdefault(self._stream, threading.Lock())
         self._stream.wait_stream(torch.cuda.current_stream(self.device))  # the weights may still be on their way
         self._pixels: _Mirror | None = None
         self._plans: dict[tuple[int, Selection], _Plan] = {}  # the most recently used last
 
     def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
-        with self._lock, torch.inference_mode(), torch.cuda.stream(self._stream):
+        # The stream alone would select its GPU too, but on the way out it would open a context on the default one.
+        with self._lock, torch.inference_mode(), torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             records, rows = self._upload(images), FIRST_ROWS
             while True:
                 plan = self._plan(len(images), selection, rows)
@@ -105,7 +123,7 @@ class GraphRuntime(TorchRuntime):
         return plan
 
     def _run(self, plan: _Plan, records: bytes, selection: Selection) -> None:
-        """Fill `plan.fetched`. A plan is captured on its second use, so a single picture or a sweep never pays for it."""
+        """Fill `plan.fetched`. A plan is captured on its second use, so one picture or a sweep never pays for it."""
         plan.records.array[:] = np.frombuffer(records, np.uint8)
         plan.records.device.copy_(plan.records.host, non_blocking=True)
         if plan.graph is not None:
@@ -124,7 +142,8 @@ class GraphRuntime(TorchRuntime):
         """Graphs run one at a time and leave nothing in their pool, so they share one."""
         pool = next((other.graph.pool() for other in self._plans.values() if other.graph is not None), None)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):
+        capture = torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local")
+        with _without_garbage_collection(), capture:
             self._queue(plan, selection)
         return graph
 

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,7 +73,7 @@ def empty_iou(a: Tensor, b: Tensor) -> Tensor:
 def nms(boxes: Tensor, scores: Array, idxs: Array | None, threshold: float, beta: float, limit: int) -> Tensor:
     device = boxes.device
     boxes, scores = _real(boxes, device, _BOX_DTYPES), _real(scores, device, _BOX_DTYPES)
-    classes = None if idxs is None else _class_ids(torch.as_tensor(idxs, device=device))
+    classes = None if idxs is None else _class_ids(_on(device, idxs))
     checks.scored_boxes(boxes, scores, classes)
     kept = boxes.new_empty(scores.shape, dtype=torch.int64)
     views = _view(boxes), _view(scores), None if classes is None else _view(classes)
@@ -84,8 +85,6 @@ def postprocess(
 ) -> BoxBatch:
     """`options` are the fields of `Rules`."""
     rules, inputs = Rules(*options), head_inputs(outputs, heads, image_sizes)
-    for image_size in () if image_sizes is None else image_sizes:
-        checks.size(image_size)
     sizes = SIZE.pack(*size) * inputs[0].shape[0] if image_sizes is None else pack_sizes(image_sizes)
     found = empty_boxes(inputs[0], capacity(inputs, heads, rules))
     postprocess_into(found, inputs, heads, size, sizes, rules)
@@ -109,7 +108,8 @@ def postprocess_into(
 def head_inputs(outputs: Sequence[Tensor], heads: Sequence[Head], image_sizes: Sequence[Size] | None) -> list[Tensor]:
     """Each head's raw input as [B, C, H, W], all of one type that the kernels read."""
     first = outputs[0]
-    dtypes = (first.dtype,) if first.dtype in _HEAD_DTYPES and all(x.dtype is first.dtype for x in outputs) else ()
+    alike = all(isinstance(raw, Tensor) and raw.dtype is first.dtype for raw in outputs)
+    dtypes = (first.dtype,) if alike and first.dtype in _HEAD_DTYPES else ()
     return checks.head_inputs([_real(raw, first.device, dtypes) for raw in outputs], heads, image_sizes)
 
 
@@ -139,7 +139,7 @@ def pack_sizes(sizes: Sequence[Sequence[int]]) -> bytes:
 
 def preprocess(images: Sequence[Array], size: Size, letterbox: bool, channels_last: bool) -> Tensor:
     device = images[0].device
-    images = [torch.as_tensor(image, device=device) for image in images]
+    images = [_on(device, image) for image in images]
     checks.images(images)
     for image in images:
         checks.size((image.shape[1], image.shape[0]))
@@ -177,12 +177,20 @@ def _workspace(device: torch.device) -> Callable[[int], Tensor]:
 
 def _real(values: Array, device: torch.device, dtypes: Sequence[torch.dtype]) -> Tensor:
     """A tensor on `device`, of one of `dtypes` or else float32."""
-    tensor = torch.as_tensor(values, device=device)
-    if tensor.dtype in dtypes:
-        return tensor
-    if tensor.is_complex():
-        raise InputError(f"expected real numbers, got a tensor of {tensor.dtype}")
-    return tensor.float()
+    tensor = _on(device, values)
+    return tensor if tensor.dtype in dtypes else tensor.float()
+
+
+def _on(device: torch.device, values: Array) -> Tensor:
+    """Real numbers as a tensor on `device` whose memory holds just what it shows."""
+    if not isinstance(values, Tensor):  # through NumPy, as on the CPU: torch would round a list to float32
+        array = np.asarray(values)
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"expected real numbers, got an array of {array.dtype}")
+        values = torch.from_numpy(array.astype("f" if array.dtype.char == "g" else array.dtype.name, order="C"))
+    if values.is_complex() or values.layout is not torch.strided:
+        raise InputError(f"expected real numbers, densely stored, got a tensor of {values.dtype}, {values.layout}")
+    return (values if values.device == device else values.to(device)).resolve_neg()
 
 
 def _class_ids(idxs: Tensor) -> Tensor:

@@ -49,6 +49,8 @@ def augment(
     moves exactly as the window does. Then `hue` is added, in turns, `saturation` and `exposure` multiply, and values
     are clipped to 0..1. Images that are not RGB change only in exposure. This runs on the CPU alone.
     """
+    if not (isinstance(image, np.ndarray) and isinstance(out, np.ndarray)):
+        raise InputError(f"augment takes NumPy arrays, got {type(image).__name__} and {type(out).__name__}")
     checks.images([image])
     if out.dtype != np.float32 or out.ndim != 3 or len(out) != image.shape[2]:
         raise InputError(f"out must be float32 [{image.shape[2]}, H, W], got {out.dtype} {list(out.shape)}")

@@ -10,6 +10,9 @@ from yolo_engine.errors import InputError
 MAX_SLOTS = 32
 """The most boxes that one head may predict in a cell."""
 
+MAX_CLASSES, MAX_CELLS = 2**20, 2**15
+"""The most classes of a head, and cells along each side of its grid. `Head::accepts` in csrc holds all three."""
+
 Array = Any
 """A NumPy array or a torch tensor. Results come back in the kind, and on the device, that went in."""
 
@@ -56,11 +59,21 @@ class Head:
         """The bytes of `struct Head` in csrc/common/decode.h."""
         if not 1 <= self.slots <= MAX_SLOTS:
             raise InputError(f"a head predicts 1 to {MAX_SLOTS} boxes in a cell, not {self.slots}")
-        kind = ("detection", "region", "yolo", "gaussian").index(self.kind)
+        if not (1 <= self.classes <= MAX_CLASSES and 1 <= self.side <= MAX_CELLS):
+            raise InputError(f"a head has 1 to {MAX_CLASSES:,} classes and 1 to {MAX_CELLS:,} cells a side: {self}")
+        kinds, shifts = (
+            ("detection", "region", "yolo", "gaussian"),
+            {"center": 0, "left_top": 0.5, "right_bottom": -0.5},
+        )
+        if self.kind not in kinds or self.point not in shifts or any(len(anchor) != 2 for anchor in self.anchors):
+            raise InputError(
+                f"a head needs a kind from {kinds}, a point from {(*shifts,)} and pairs as anchors: {self}"
+            )
+        kind = kinds.index(self.kind)
         modern, new_coords = kind >= 2, self.kind == "yolo" and self.new_coords
         scoring = (0 if new_coords else 1) if modern else (2 if self.softmax else 0)
-        to_centre = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}[self.point] if kind == 3 else 0.0
-        anchors = [length for anchor in self.anchors for length in anchor]
+        to_centre = shifts[self.point] if kind == 3 else 0.0
+        anchors = [length for anchor in self.anchors[: self.slots] for length in anchor]
         counts = (kind, scoring, self.classes, self.slots, self.side, new_coords, self.sqrt)
         lengths = (self.scale_x_y if modern else 1.0, to_centre, *anchors, *[0.0] * (2 * MAX_SLOTS - len(anchors)))
         return struct.pack(f"7i{len(lengths)}f", *counts, *lengths)

@@ -41,7 +41,7 @@ def batched_nms(
 ) -> Array:
     """The twin of `ops.batched_nms`."""
     corners, values = floats(boxes, scores)
-    classes = to_numpy(idxs)
+    classes = np.unique(to_numpy(idxs), return_inverse=True)[1]  # numbered, so that NaN is a class too
     ranked = np.argsort(-values, kind="stable")
     ranked = ranked[np.isfinite(values[ranked]) & np.isfinite(corners[ranked]).all(1)]
     kept = np.zeros(len(values), bool)

@@ -20,7 +20,7 @@ def fitted(image: Size, size: Size, letterbox: bool) -> Size:
 
 def preprocess(images: Sequence[Array], size: Size, *, letterbox: bool = False, channels_last: bool = False) -> Array:
     """The twin of `ops.preprocess`."""
-    batch = np.full((len(images), size[1], size[0], images[0].shape[2]), 0.5, f32)
+    batch = np.full((len(images), size[1], size[0], np.shape(images[0])[2]), 0.5, f32)
     for canvas, image in zip(batch, map(to_numpy, images), strict=True):
         h, w, _ = image.shape
         width, height = fitted((w, h), size, letterbox)

@@ -1,0 +1,1 @@
+"""Proves the CUDA kernels on a GPU: `python -m benchmarks.gpu`."""
