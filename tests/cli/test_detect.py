@@ -1,11 +1,14 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tests.inference.toy import picture, write_model
+from tests.media.clips import write_clip
 from yolo_engine.media.images import SAMPLE, read_image
 
 
@@ -81,6 +84,79 @@ def test_a_corrupt_image_is_reported_and_the_rest_are_done(cli):
     assert {name for name in files() if name.startswith("out/")} == {"out/a/x.jpg", "out/b/x.jpg", "out/b/пляж 1.jpg"}
 
 
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [("--classes green", ["green"]), ("--classes 0", ["red"]), ("--classes green,0 --classes red", ["red", "green"])],
+)
+def test_classes_are_chosen_by_name_or_number(cli, flags, names):
+    Image.fromarray(picture(color=(255, 255, 0))).save("yellow.png")
+    found = json.loads(cli("detect", "toy.cfg", "yellow.png", "--json", "-", *flags.split()).out)
+    assert [detection["name"] for detection in found["detections"]] == names
+
+
+def test_size_changes_the_grid(cli):
+    Image.fromarray(picture(cell=(16, 16))).save("large.png")
+    found = json.loads(cli("detect", "toy.cfg", "large.png", "--json", "-", "--size", "64", "--iou", "1").out)
+    assert len(found["detections"]) == 4
+
+
+def test_a_turned_photograph_gives_boxes_and_a_picture_that_are_upright(cli):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open("a/x.png").rotate(90, expand=True).save("turned.JPG", exif=exif, quality=100, subsampling=0)
+    assert "(160 x 64): 1 red" in cli("detect", "toy.cfg", "turned.JPG").out
+    assert Image.open("detections/turned.jpg").size == (160, 64)
+
+
+def test_only_result_json_has_boxes_that_are_not_clipped(cli):
+    Image.fromarray(picture(0, 0)).save("corner.png")
+    out = cli("detect", "toy.cfg", "corner.png", "--json", "-", "--result-json", "result.json").out
+    assert json.loads(out)["detections"][0]["box"] == pytest.approx([0, 0, 12, 12])
+    assert json.loads(Path("result.json").read_text())[0]["objects"][0]["relative_coordinates"]["width"] == 0.5
+
+
+@pytest.mark.parametrize(("flags", "folder"), [("--labels new", "new"), ("--save-labels", ".")])
+def test_labels_are_written_but_not_over_existing_ones(cli, flags, folder):
+    Path(folder, "a").mkdir(parents=True, exist_ok=True)
+    Path(folder, "a/x.txt").write_text("mine")
+    before = files()
+    assert "wrote 2 label file(s); 1 existed" in cli("detect", "toy.cfg", "a", "b", *flags.split()).err
+    row = b"0 0.375000 0.625000 0.500000 0.500000\n"
+    assert files() == before | {Path(folder, name).as_posix(): row for name in ("b/x.txt", "b/пляж 1.txt")}
+
+
+def test_a_name_as_long_as_can_be_gets_its_picture_and_crop(cli):
+    Path("a/x.png").rename("a/" + "я" * 125 + ".png")
+    assert cli("detect", "toy.cfg", "a", "--out", "out", "--crops", "out").status == 0
+    assert len(list(Path("out").rglob("*.jpg"))) == 2
+
+
+@pytest.mark.parametrize(
+    "flags", ["a --out out", "a --crops out", "a --json o", "a --result-json o", "a.mkv --out out"]
+)
+def test_a_full_disk_loses_nothing(cli, flags):
+    resource = pytest.importorskip("resource")
+    write_clip("a.mkv", [picture()] * 5)
+    cli("detect", "toy.cfg", *flags.split())
+    before, limits = files(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))  # longer files fail as they do on a full disk
+    try:
+        status, _, err = cli("detect", "toy.cfg", *flags.split())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, "File too large" in err) == (2, True)
+    assert files() == before
+
+
+def test_the_modules_for_one_picture_import_nothing_heavy():
+    code = """import sys
+import yolo_engine.cli.detect_report, yolo_engine.media.drawing as drawing, yolo_engine.media.images as images
+drawing.draw_boxes(images.SAMPLE, [[0, 0, 9, 9]], ["dog"], [0])
+print(*{"av", "matplotlib", "rich", "torch"} & set(sys.modules))"""
+    root = Path(__file__).parents[2]
+    assert subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, check=True).stdout.strip() == b""
+
+
 def test_a_name_that_is_not_utf8_is_listed(cli):
     try:
         Path("a/x.png").rename(os.fsdecode(b"a/caf\xe9.png"))
@@ -100,6 +176,13 @@ def test_a_name_that_is_not_utf8_is_listed(cli):
         ("a --out old.json", "is a file"),
         ("a --conf 25", "from 0 to 1"),
         ("a --weights old.json", "old.json"),
+        ("a --json old.json --result-json ./old.json", "one file"),
+        ("a --labels old.json", "is a file"),
+        ("--save-labels", "your own images"),
+        ("a --classes rde", "rde"),
+        ("a --size big", "--size"),
+        ("a --tile-size 4", "from 16 up"),
+        ("a --tile-overlap 20", "fraction"),
     ],
 )
 def test_a_mistake_gets_one_message_and_changes_nothing(cli, arguments, message):

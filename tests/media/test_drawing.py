@@ -48,3 +48,17 @@ def test_two_labels_of_one_box_do_not_hide_each_other():
         return drawn([[50, 50, 50, 50]] * count, ["dog"] * count, [0] * count)[:, 60].any(1).sum()
 
     assert tag_rows(2) == 2 * tag_rows(1)
+
+
+def test_a_name_that_no_font_can_show_gives_way_to_its_number(caplog):
+    unassigned = "\u0378\u0379"
+    np.testing.assert_array_equal(*(drawn([[9, 50, 99, 99]], [f"{name} 50%"], [7]) for name in (unassigned, "\u0378")))
+    assert "class number" in caplog.text
+
+
+def test_labels_shrink_in_a_crowd():
+    def tag_width(count):
+        boxes, black = [[0, 500, 0, 500]] * count, np.zeros((1000, 1000), np.uint8)
+        return drawn(boxes, ["dog"] * count, [0] * count, image=black).any((0, 2)).sum()
+
+    assert tag_width(64) == pytest.approx(tag_width(1) / 2, rel=0.1)

@@ -1,1 +1,1 @@
-"""Finding, reading, drawing on and saving pictures."""
+"""Finding, reading, drawing on and saving pictures and videos."""

@@ -7,6 +7,7 @@ from a user's own file wherever it lies, both when a folder is searched for inpu
 import hashlib
 import os
 from collections.abc import Sequence
+from io import BytesIO
 from itertools import count
 from pathlib import Path
 
@@ -68,8 +69,10 @@ class Gallery:
 def save_annotated(picture: Image.Image, path: Path, source: PathLike | Feed) -> None:
     """Write the annotated `picture` of `source`. One too long for JPEG is shrunk, in place, to fit."""
     picture.thumbnail((_JPEG_MAX_SIDE, _JPEG_MAX_SIDE))
+    # In memory first: given a file, Pillow takes the short write of a full disk for success.
+    picture.save(encoded := BytesIO(), "JPEG", quality=90, comment=_mark(source))
     with atomic_path(path) as draft:
-        picture.save(draft, "JPEG", quality=90, comment=_mark(source))
+        draft.write_bytes(encoded.getbuffer())
 
 
 def video_mark(source: PathLike | Feed) -> bytes:

@@ -1,5 +1,6 @@
 """Video files, streams and cameras as upright RGB frames with their times."""
 
+import errno
 import sys
 import threading
 import time
@@ -128,7 +129,7 @@ class VideoReader:
         by_arrival = self.live and av.format.Flags.no_timestamps in flags
         period, origin, seconds = float(1 / self.rate), None, 0.0
         for number, frame in enumerate(self._decoded()):
-            pts = getattr(frame, "best_effort_timestamp", frame.pts)  # which older PyAV lacks
+            pts = frame.dts if self._format == "avi" or frame.pts is None else frame.pts  # AVI stores only the former
             stamp = time.monotonic() if by_arrival else None if pts is None else float(pts * self._stream.time_base)
             expected = seconds + period if number else 0.0
             if stamp is None:
@@ -141,24 +142,35 @@ class VideoReader:
             yield number, round(seconds, 6), frame
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
-        count, damaged, reached = 0, 0, 0.0
-        try:
-            for packet in self._container.demux():
-                if packet.pts is not None and packet.time_base:  # of any stream, since sound may outlast the picture
-                    reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream is not self._stream or (not packet.size and packet.dts is not None):
-                    continue  # an empty packet in mid-stream repeats a frame, but would end the decoder
-                try:
-                    frames = self._stream.decode(packet)
-                except av.FFmpegError:
-                    damaged += 1
-                    continue
-                damaged += any(frame.is_corrupt for frame in frames)
-                count += len(frames)
-                yield from frames
-        except av.FFmpegError as error:
-            raise InputError(f"{self.source}: broke off after {count} frames: {_reason(error)}") from None
+        count, damaged, reached, failure = 0, 0, 0.0, None
+
+        def packets() -> Iterator["av.Packet | None"]:
+            """The video's, and then None, which makes the decoder give up the frames that it holds."""
+            nonlocal reached, failure
+            try:
+                for packet in self._container.demux():
+                    if packet.pts is not None and packet.time_base:  # of any stream: sound may outlast the picture
+                        reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                    if packet.stream is self._stream and packet.size:
+                        yield packet
+            except av.FFmpegError as error:
+                # This is also how an HTTP reply of no stated length ends.
+                ended = isinstance(self.source, Feed) and not self.source.is_camera and error.errno == errno.EIO
+                failure = None if ended else _reason(error)
+            yield None
+
+        for packet in packets():
+            try:
+                frames = self._stream.codec_context.decode(packet)
+            except av.FFmpegError:
+                damaged += 1
+                continue
+            damaged += sum(frame.is_corrupt for frame in frames)
+            count += len(frames)
+            yield from frames
         stated = (self._container.duration or 0) / av.time_base if self._format in _STATE_THEIR_LENGTH else 0
+        if failure:
+            raise InputError(f"{self.source}: broke off after {count} frames: {failure}")
         if not count:
             raise InputError(f"{self.source}: no frame could be decoded")
         if reached < stated - max(0.5, 2 / self.rate):

@@ -1,0 +1,104 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.inference.toy import picture, write_model
+from tests.media.clips import write_clip
+from yolo_engine import Detector, InputError
+from yolo_engine.inference.shards import Shard, join_shards
+
+# One pair of processes runs several commands, since starting them takes seconds.
+RUNNER = """import json, os, sys
+from yolo_engine.cli import main
+for port, arguments in json.loads(sys.argv[1]):
+    os.environ["MASTER_PORT"] = str(port)
+    try:
+        main(arguments.format(rank=os.environ["RANK"]).split())
+    except SystemExit as stop:
+        print("status", stop.code, file=sys.stderr)
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_model(tmp_path)
+    Path("in").mkdir()
+    for index, name in enumerate(["a.png", "a.tif", "c.png", "e.png", "g.png"]):
+        Image.fromarray(picture(index % 4)).save(f"in/{name}")
+    Path("in/d.png").write_text("<html>")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def run_pair(*commands):
+    """Each process's standard output and error."""
+    jobs = json.dumps([(free_port(), command) for command in commands])
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    shared = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": loopback, "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    shared |= {"PYTHONPATH": str(Path(__file__).parents[2])}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", RUNNER, jobs],
+            env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    try:
+        return [process.communicate(timeout=300) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def statuses(err):
+    return [line.split()[1] for line in err.splitlines() if line.startswith("status")]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="names the loopback interface")
+def test_two_processes_give_what_one_gives_and_fail_together(cli):
+    write_clip("in/f.mp4", [picture(index % 4) for index in range(9)])  # the second process's
+    command = "detect toy.cfg in --json X/a.json --result-json X/b.json --out X --crops X --labels X"
+    alone = cli(*command.replace("X", "one").split())
+    (out, err), (other_out, other_err) = run_pair(
+        command.replace("X", "two"),
+        "detect toy.cfg in/a.png --json three/a.json",  # the second has nothing to do
+        "detect toy.cfg in/a.png in/d.png in/c.png --json four/a.json --conf 0.{rank} --tile-size {rank}8",
+    )
+    assert contents("two") == contents("one")
+    assert (out.startswith(alone.out), other_out) == (True, "")
+    assert (statuses(err), statuses(other_err)) == (["1", "0", "2"], ["0", "0", "2"])
+    assert "skipped in/d.png: not an image" in err
+    assert "another process has stopped" in other_err
+    assert len(Path("three/a.json").read_text().splitlines()) == 1
+
+
+def test_a_process_that_is_alone_streams_as_the_detector_does():
+    detector, paths, failed = Detector("toy.cfg"), ["in/d.png", "in/a.png", "in/a.png", "in/d.png"], []
+    with join_shards() as shard:
+        results = list(shard.stream(detector, paths, on_error=lambda path, _: failed.append(path)))
+        assert ([found.source for found in results], failed) == (paths[1:3], ["in/d.png"] * 2)
+        with pytest.raises(InputError, match=r"d\.png"):
+            list(shard.stream(detector, paths))
+
+
+def test_processes_take_the_gpus_in_turn(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    assert [Shard(4 + local, 8, local).device(None) for local in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert (Shard(1, 2, 1).device("cpu"), Shard().device(None)) == ("cpu", None)
