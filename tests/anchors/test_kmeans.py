@@ -77,3 +77,4 @@ def test_voc_2007(shared, tmp_path_factory):
     assert five.direct >= 0.627
     assert nine.direct >= 0.695
     assert [row.pixels for row in table] == pytest.approx([row.paper for row in table], abs=0.015)
+    assert all(row.with_difficult < row.paper < row.pixels for row in table)

@@ -119,7 +119,7 @@ def test_the_coco_protocol_limits_its_classes():
     count = coco.MAX_CLASSES + 1
     evaluator = Evaluator(list(map(str, range(count))), "coco")
     evaluator.add(found([]), [A] * count, range(count))
-    with pytest.raises(InputError, match="5,000 classes"):
+    with pytest.raises(InputError, match="2,000 classes"):
         evaluator.summary()
 
 

@@ -20,24 +20,34 @@ class Row(NamedTuple):
     paper: float
     fractions: float | None  # of each image's width and height
     pixels: float  # once each image's short side is 600
+    with_difficult: float  # pixels again, with the difficult boxes too
     direct: float | None  # fractions again, with our default update in place of the paper's mean
 
 
 def table_1(dataset: Dataset, seed: int = 0, restarts: int = 10) -> list[Row]:
     fractions, labels = box_sizes(dataset), dataset.labels
-    images = dataset.image_sizes[labels.image_ids[~labels.ignored]]
-    pixels = fractions * images * _SHORT_SIDE / images.min(1, keepdims=True)
+    images = dataset.image_sizes[labels.image_ids]
+    every = (labels.boxes[:, 2:] - labels.boxes[:, :2]) * images * _SHORT_SIDE / images.min(1, keepdims=True)
+    pixels = every[~labels.ignored]
 
     def clustered(method: str, distance: str, k: int, paper: float) -> Row:
         def fit(sizes: np.ndarray, update: str) -> float:
             return cluster(sizes, k, distance=distance, update=update, seed=seed, restarts=restarts).avg_iou
 
         direct = fit(fractions, "direct") if distance == "iou" else None
-        return Row(method, k, paper, fit(fractions, "mean"), fit(pixels, "mean"), direct)
+        return Row(method, k, paper, fit(fractions, "mean"), fit(pixels, "mean"), fit(every, "mean"), direct)
 
     return [
         clustered("Euclidean clusters", "euclidean", 5, 0.587),
         clustered("IoU clusters", "iou", 5, 0.610),
-        Row("Faster R-CNN's anchors", 9, 0.609, None, average_iou(pixels, FASTER_RCNN), None),
+        Row(
+            "Faster R-CNN's anchors",
+            9,
+            0.609,
+            None,
+            average_iou(pixels, FASTER_RCNN),
+            average_iou(every, FASTER_RCNN),
+            None,
+        ),
         clustered("IoU clusters", "iou", 9, 0.672),
     ]

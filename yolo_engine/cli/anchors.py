@@ -155,6 +155,8 @@ def _run_paper(dataset: "Dataset", seed: int, restarts: int, json_target: str | 
     if json_target != "-":
         print(f"Average IoU on {dataset}, beside the YOLOv2 paper's on VOC 2007\n")
         rows = [(*row[:2], *("-" if value is None else f"{100 * value:.1f}" for value in row[2:])) for row in table]
-        print_table(("boxes from", "k", "paper", "image fractions", "short side 600", "our default"), rows)
+        print_table(
+            ("boxes from", "k", "paper", "image fractions", "short side 600", "with difficult", "our default"), rows
+        )
     if json_target:
         write_json(json_target, {"table": [row._asdict() for row in table]})

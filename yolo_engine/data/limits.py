@@ -7,7 +7,7 @@ from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 
 MAX_SMALL_FILE = 16 << 20  # bytes of one image's labels, as text or XML
-MAX_YAML_FILE = 2 << 20  # PyYAML is slow, and 21,000 class names take a third of this
+MAX_YAML_FILE = 2 << 20  # and .data files; PyYAML is slow
 MAX_LARGE_FILE = 2 << 30  # image lists, COCO annotations and saved detections
 
 

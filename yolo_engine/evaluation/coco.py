@@ -9,7 +9,7 @@ from yolo_engine.errors import InputError
 from yolo_engine.evaluation.matching import Found, Truths, box_areas
 
 IOU_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
-MAX_CLASSES = 5_000  # with objects. The protocol's tables take some 200 kB for each
+MAX_CLASSES = 2_000  # with objects; LVIS has 1,203. hotcoco's tables take some 500 kB for each
 
 
 class CocoScores(NamedTuple):
