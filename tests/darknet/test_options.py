@@ -57,6 +57,13 @@ def test_names_that_are_not_utf8_are_refused_at_their_line(tmp_path):
         read_names(tmp_path / "t.names")
 
 
+def test_a_large_file_given_as_names_is_refused_unread(tmp_path):
+    with (tmp_path / "t.weights").open("wb") as file:
+        file.truncate(2**24 + 1)
+    with pytest.raises(InputError, match="at most 16,777,216 bytes"):
+        read_names(tmp_path / "t.weights")
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_line_numbers_count_comments_and_blank_lines(ending):
     net, pool = parse_sections(ending.join(["# a\fb", "[net]", "", "width=1", ";", "[maxpool]", "size=2"]), "t.cfg")

@@ -170,7 +170,7 @@ def _check_classes(heads: Sequence[HeadLayer]) -> None:
 
 def _notice_unknown_keys(sections: Sequence[Section]) -> None:
     """One notice for each key that nothing reads, however many sections of a kind repeat it."""
-    told = set()
+    told: set[tuple[str, str]] = set()
     for section in filter(lambda section: section.understood, sections):
         known = section.asked | passive_keys(section.name)
         for key in section.options:

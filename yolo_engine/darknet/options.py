@@ -11,6 +11,8 @@ from typing import NamedTuple, TypeVar
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
 
+MAX_NAMES_BYTES = 2**24
+
 _Number = TypeVar("_Number", int, float)
 
 _COMMENT = re.compile(r"[#;].*")
@@ -191,4 +193,6 @@ def read_options(path: PathLike) -> Section:
 
 def read_names(path: PathLike) -> list[str]:
     """Read class names, one to a line. Blank lines name no class."""
+    if Path(path).is_file() and Path(path).stat().st_size > MAX_NAMES_BYTES:
+        raise InputError(f"{path}: not a list of class names, which takes at most {MAX_NAMES_BYTES:,} bytes")
     return [name for line in read_text(path).split("\n") if (name := line.strip())]
