@@ -1,12 +1,15 @@
 """Making one box of the pieces of an object that the edges of tiles have cut."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from yolo_engine import ops
 
 # Chosen with benchmarks/test_tiling.py.
 _MARGIN = 0.02  # a box that ends this near a seam, as a share of its tile's side, may go on beyond it
-_SAME = 0.5  # two views show one object if their IoU, where both tiles see, is above this
+_SAME = 0.4  # two views show one object if their IoU, where both tiles see, is above this
+_SURE = 0.6  # a piece that no other view confirms is nearly always false, unless it scores above this
 
 
 def merge_across_seams(
@@ -19,7 +22,7 @@ def merge_across_seams(
     """For each object, the row of its best view and its box. Whole views of one object are left to NMS.
 
     A box that reaches a seam is a piece. It gives way to a whole view from another window if there is one, and is
-    otherwise joined to the pieces that neighbouring tiles saw.
+    otherwise joined to the pieces that neighbouring tiles saw. One that stays alone is kept only if it scores high.
     """
     limits = np.where(windows == windows[0], np.array([-np.inf, -np.inf, np.inf, np.inf], np.float32), windows)
     boxes = _within(boxes, limits[owners])
@@ -47,13 +50,16 @@ def merge_across_seams(
                 if alike[row, column] > _SAME and alike[:, column].argmax() == row:  # each is the other's best match
                     groups.join(int(rows_of[tile][row]), int(rows_of[other][column]))
 
-    best: dict[int, int] = {}
+    objects = defaultdict(list)
     for piece in (piece for tile in tiles.tolist() for piece in rows_of[tile].tolist()):
-        leader = best.setdefault(group := groups.find(piece), piece)
-        pair = boxes[[leader, piece]]
-        best[group] = piece if scores[piece] > scores[leader] else leader
-        boxes[best[group]] = *pair[:, :2].min(0), *pair[:, 2:].max(0)
-    rows = np.concatenate([wholes, np.array(list(best.values()), int)])
+        objects[groups.find(piece)].append(piece)
+    joined = []
+    for views in objects.values():
+        best = views[scores[views].argmax()]
+        if len(views) > 1 or scores[best] > _SURE:
+            boxes[best] = *boxes[views, :2].min(0), *boxes[views, 2:].max(0)
+            joined.append(best)
+    rows = np.concatenate([wholes, np.array(joined, int)])
     return rows, boxes[rows]
 
 
