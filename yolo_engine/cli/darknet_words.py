@@ -86,7 +86,8 @@ def parse(words: Sequence[str]) -> Words:
         raise InputError(f"detector {f'has no command {words[0]!r}' if words else 'needs a command'}\n{usage()}")
     command, rest = words[0], iter(words[1:])
     wanted, known = _COMMANDS[command][0].split(), f"{_COMMANDS[command][1]} {_EVERYWHERE}".split()
-    operands, flags = [], {}
+    operands: list[str] = []
+    flags: dict[str, Any] = {}
     for word in rest:
         if not word.startswith("-"):
             operands.append(word)

@@ -1,9 +1,8 @@
 """The processes that train together: one alone, or those that torchrun started."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor, distributed
 
 from yolo_engine.errors import InputError
+from yolo_engine.inference.shards import Shard
 from yolo_engine.inference.torch_runtime import choose_device
 
 T = TypeVar("T")
@@ -40,15 +40,9 @@ class Team:
     def __str__(self) -> str:
         return f"{self.size} processes on {self.device.type}" if self.size > 1 else str(self.device)
 
-    @contextmanager
-    def one_voice(self) -> Iterator[None]:
+    def one_voice(self) -> AbstractContextManager[None]:
         """Silence the notices of all but the leader, for work that every process repeats."""
-        log = logging.getLogger("yolo_engine")
-        earlier, log.disabled = log.disabled, log.disabled or not self.leads
-        try:
-            yield
-        finally:
-            log.disabled = earlier
+        return Shard(self.rank, self.size).one_voice()
 
     def total(self, count: int) -> int:
         """The sum over all processes."""
