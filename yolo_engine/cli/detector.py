@@ -256,7 +256,7 @@ def _detector(words: Words) -> "Detector":
     return Detector(cfg, weights, names=_names(words), fit=fit, device=words.device)
 
 
-def _predict(words: Words, dataset: "Dataset", protocol: str, **limits: float) -> tuple["Predictions", int]:
+def _predict(words: Words, dataset: "Dataset", protocol: str, **limits: Any) -> tuple["Predictions", int]:
     """The model's detections on a dataset, and how many of its images could not be read."""
     from yolo_engine.evaluation import predict
 
