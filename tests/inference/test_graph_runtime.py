@@ -1,6 +1,8 @@
 """`Detector` on the CUDA kernels and graphs: emulated, and on a GPU if there is one."""
 
 import gc
+import runpy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -28,14 +30,19 @@ def on_cpu(cfg):
 
 
 @pytest.fixture(params=GPUS)
-def on_gpu(request, cfg, on_cpu):
-    """Makes detectors. `on_cpu` is built first, before CPU tensors pass for a GPU's."""
+def device(request, on_cpu):
+    """`on_cpu` is built first, before CPU tensors pass for a GPU's."""
     with ExitStack() as stack:
         if request.param == "emulated":
             stack.enter_context(emulation.emulated())
             stack.enter_context(emulated_graphs())
-        device = "cuda" if request.param == "cuda" else "cpu"
-        yield lambda **options: Detector(cfg, fit="letterbox", device=device, runtime="torch", **options)
+        yield "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def on_gpu(cfg, device):
+    """Makes detectors."""
+    return lambda **options: Detector(cfg, fit="letterbox", device=device, runtime="torch", **options)
 
 
 def noise(seed, height, width):
@@ -118,6 +125,28 @@ def test_the_network_runs_channels_last_in_full_precision_unless_half_is_chosen(
         assert seen == [(dtype, 1, False, collecting) for collecting in (True, True, False)]
         assert torch.backends.cudnn.allow_tf32
         assert gc.isenabled()
+
+
+@pytest.mark.skipif(emulation.SANITIZE, reason="a real network is slow under a sanitizer")
+def test_a_replayed_graph_gives_darknets_recorded_answers(shared, device, monkeypatch):
+    folder = shared / "conformance"
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    check = runpy.run_path(str(folder / "check.py"))["check_network"]
+
+    def replaying(cfg, weights, **_):
+        detector = Detector(cfg, weights, device=device, runtime="torch")
+
+        def detect(image, **options):
+            for _ in range(2):
+                detector(image, **options)
+            assert graphs(detector)[-1] is not None
+            return detector(image, **options)
+
+        return detect
+
+    check.__globals__["Detector"] = replaying
+    assert check(folder / "expected/yolov4-tiny-wide.json", folder / "cfg/yolov4-tiny-wide.cfg") is None
 
 
 def test_half_precision_on_a_cpu_is_refused(cfg, cli):

@@ -165,7 +165,7 @@ class Case:
         if isinstance(value, list | tuple) and value and self.chance(0.9):
             place = self.dice.randrange(len(value))
             return type(value)([self.tamper(item) if i == place else item for i, item in enumerate(value)])
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "fiu":
             return self.pick(SHAPES)(value) if self.chance(0.5) else self.array(value)
         if isinstance(value, bytes) and len(value) > 36:  # a packed head
             words = np.frombuffer(value, np.int32).copy()

@@ -85,6 +85,12 @@ def test_other_types_are_read_as_the_reference_reads_them(gpu_kernels, dtype):
         assert_same(on_host(ops.postprocess(*arguments)), on_host(reference.postprocess(*arguments)))
 
 
+def test_a_list_keeps_its_precision_and_a_lazily_negated_tensor_its_sign(gpu_kernels):
+    boxes = torch.tensor([[0.0, 0, 1, 1]] * 2, device=gpu_kernels.device)
+    assert ops.nms(boxes, [1, 1 + 1e-12], 0.5).tolist() == [1]
+    assert ops.nms(boxes, torch.tensor([2j, 1j], device=boxes.device).conj().imag, 0.5).tolist() == [1]
+
+
 def test_offsets_beyond_32_bits(gpu_kernels, tmp_path):
     size = 2**33 + 2**20
     if gpu_kernels.device == "cpu":

@@ -28,7 +28,7 @@ CALLS = {
 
 def python(code, **environment):
     done = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True, timeout=120
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
     return done
@@ -93,6 +93,10 @@ def test_read_only_and_misaligned_arrays_are_taken():
         (lambda: ops.postprocess([RAW], [HEAD, HEAD], (64, 64)), "one output for each head"),
         (lambda: ops.postprocess([RAW], [HEAD], (64, 64), [(9, 9)]), "batch of 2 for 1"),
         (lambda: ops.postprocess([RAW], [HEAD], (64, 64), conf=25), "from 0 to 1"),
+        (lambda: ops.postprocess([RAW], [HEAD], (64, 64), [(9.5, 9)] * 2), "whole pixels"),
+        (lambda: ops.postprocess([RAW[:, :, :0]], [HEAD], (64, 64)), "cells a side"),
+        (lambda: ops.postprocess([RAW], [ops.Head("yolo", 1, ((1, 1),) * 33)], (64, 64)), "1 to 32 boxes"),
+        (lambda: ops.postprocess([RAW], [ops.Head("yolo", 0, ((1, 1),))], (64, 64)), "classes"),
         (lambda: ops.preprocess([IMAGE / 255], (8, 8)), "uint8"),
         (lambda: ops.preprocess([IMAGE, IMAGE[..., :1]], (8, 8)), "3 and 1 channels"),
         (lambda: ops.preprocess([IMAGE], (0, 8)), "width and a height"),

@@ -43,6 +43,13 @@ def test_scores_must_be_strictly_above_the_threshold(kernels):
     assert kernels.decode([raw], [head], (64, 64), conf=1).counts.tolist() == [0]
 
 
+def test_the_overlap_threshold_is_rounded_to_float32_as_it_is_not_in_nms(kernels):
+    raw = np.float32([[1, 1, 0.5, 0.5, 0.5, 1, 1, 0.5, 0.5, 1, 0.5]])  # the whole image, and half of it
+    arguments, threshold = ([raw], [Head("detection", 1, side=1, num=2)], (8, 8)), 0.5 - 1e-12
+    boxes, scores, _ = kernels.postprocess(*arguments, iou=threshold).image(0)
+    assert (len(boxes), len(kernels.nms(boxes, scores, threshold))) == (2, 1)
+
+
 def test_the_textbook_read_out_of_yolov1(kernels):
     head = Head("detection", 2, side=1, num=2, sqrt=True)
     raw = np.float32([[0.5, 1, 0.75, 1, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 1, 1]])  # classes, confidences, boxes

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -12,7 +13,7 @@ _LOCK = threading.RLock()
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Turn TF32 off, then put every setting back. They are the whole process's, so one thread is inside at a time."""
-    backends = torch.backends
+    backends: Any = torch.backends  # its attributes differ between releases
     with _LOCK, ExitStack() as undo:
 
         def change(owner: object, name: str, value: object) -> None:

@@ -122,7 +122,7 @@ def capacity(inputs: Sequence[Tensor], heads: Sequence[Head], rules: Rules) -> i
     return min(total, rules.limit)
 
 
-def empty_boxes(like: Tensor, rows: int) -> BoxBatch:
+def empty_boxes(like: Tensor, rows: int | torch.SymInt) -> BoxBatch:
     """Room for `rows` detections in each image of the batch `like`."""
     images = like.shape[0]
     return BoxBatch(
