@@ -1,4 +1,4 @@
-"""The sample video's 377 frames, against the loop that people write with OpenCV; and memory on long and large inputs."""
+"""The sample video against the loop that people write with OpenCV, and memory on long and large inputs."""
 
 import subprocess
 import sys

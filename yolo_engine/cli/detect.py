@@ -99,7 +99,7 @@ def run(
         if tile or tile_size or tile_overlap is not None:
             overlap = OVERLAP if tile_overlap is None else tile_overlap
             detector = TiledDetector(model, parse_size(tile_size), overlap)
-        work = partial(job.run, detector, **vars(selection) | {"classes": _parse_classes(classes, model.names)})
+        work = partial(job.run, detector, classes=_parse_classes(classes, model.names), **vars(selection))
         with stopping_cleanly(job, found), closing(shard.merge(found, work, model.names)) as results:
             if shard.leads:
                 inputs = [model.architecture.path, *filter(None, (weights, names, int8))]
@@ -111,9 +111,8 @@ def run(
         raise typer.Exit(1)
 
 
-def _parse_classes(options: Sequence[str] | None, names: Sequence[str]) -> list[str | int] | None:
+def _parse_classes(options: Sequence[str] | None, names: Sequence[str]) -> list[str] | None:
     """`--classes` may be repeated, and may list several with commas, unless the commas are part of a name."""
     if not options:
         return None
-    words = [word.strip() for option in options for word in ([option] if option in names else option.split(","))]
-    return [int(word) if word.isdecimal() and word not in names else word for word in words if word] or [""]
+    return [word.strip() for option in options for word in ([option] if option in names else option.split(","))]

@@ -99,7 +99,8 @@ class Report:
 
     def _label(self, found: Detections, source: Source) -> None:
         if (self._folder or self.save_labels) and found.time is None:
-            written = outputs.write_labels(found, self._folder and self._folder.mirror(source).with_suffix(".txt"))
+            path = self._folder.mirror(source).with_suffix(".txt") if self._folder else None
+            written = outputs.write_labels(found, path)
             self._labelled += written
             self._kept += not written
 

@@ -21,7 +21,7 @@ from yolo_engine.files import PathLike
 from yolo_engine.inference.detections import Detections
 
 if TYPE_CHECKING:
-    from yolo_engine.inference.detector import Detector
+    from yolo_engine.inference.tiling import AnyDetector
 
 T = TypeVar("T")
 Outcome = Detections | InputError
@@ -61,7 +61,7 @@ class Shard:
 
     def stream(
         self,
-        detector: "Detector",
+        detector: "AnyDetector",
         paths: Sequence[PathLike],
         *,
         on_error: Callable[[Any, InputError], object] | None = None,
@@ -110,7 +110,7 @@ class Shard:
         exchange.wait_for_all()
 
 
-def outcomes(detector: "Detector", paths: Iterable[PathLike], **options: Any) -> Iterator[Outcome]:
+def outcomes(detector: "AnyDetector", paths: Iterable[PathLike], **options: Any) -> Iterator[Outcome]:
     """`detector.stream`, with the error of an unreadable image in the place of its result."""
     errors: list[InputError] = []
     for found in detector.stream(paths, on_error=lambda _, error: errors.append(error), **options):

@@ -79,7 +79,7 @@ class TiledDetector:
         tiles = tile_grid((width, height), self.tile, self.overlap)
         if not tiles:
             return self.detector(pixels, conf, iou, **options)
-        unlimited = options | {"clip": False, "max_detections": None}
+        unlimited: dict[str, Any] = options | {"clip": False, "max_detections": None}
         whole = self.detector(pixels, conf, iou, **options | {"clip": False})
         views = (pixels[top:bottom, left:right] for left, top, right, bottom in tiles)
         parts = [whole, *self.detector.stream(views, conf, iou, batch_size=batch_size, **unlimited)]

@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,9 @@ TIMEOUT = 15.0
 _STATE_THEIR_LENGTH = {"mov", "matroska"}  # other containers guess it, or measure what is left of them
 _SEGMENTED = {"hls", "dash"}  # these deliver seconds of frames at a time
 _JUMP = 10.0  # seconds; as in FFmpeg's own `dts_delta_threshold`
+# PyAV 17, the last for Python 3.10, refuses a file whose title is not UTF-8 unless it is told not to.
+_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if hasattr(av.container.Container, "metadata_errors") else {}
+_open_any = partial(av.open, mode="r", **_LENIENT)
 
 
 class VideoFrame(NamedTuple):
@@ -173,7 +177,7 @@ class VideoReader:
             raise InputError(f"{self.source}: broke off after {count} frames: {failure}")
         if not count:
             raise InputError(f"{self.source}: no frame could be decoded")
-        if reached < stated - max(0.5, 2 / self.rate):
+        if reached < stated - max(0.5, 2 / float(self.rate)):
             raise InputError(f"{self.source}: cut short, at {reached:.1f} of {stated:.1f} s")
         if damaged and not self._endless:  # a live source is joined between key frames, and loses packets
             raise InputError(f"{self.source}: {damaged} frame(s) are damaged; {count} could be read")
@@ -205,11 +209,11 @@ def _open(source: Path | Feed) -> "av.container.InputContainer":
     try:
         if isinstance(source, Path):
             # A playlist saved under a video's name must not make us fetch anything.
-            return av.open(f"file:{source}", options={"protocol_whitelist": "file"})
+            return _open_any(f"file:{source}", options={"protocol_whitelist": "file"})
         if source.is_camera:
             return _open_camera(source.address)
         options = {"rtsp_flags": "prefer_tcp"} if source.address.startswith("rtsp") else {}  # UDP smears frames
-        return av.open(source.address, options=options, timeout=TIMEOUT)
+        return _open_any(source.address, options=options, timeout=TIMEOUT)
     except av.FFmpegError as error:
         problem = _reason(error)
     raise InputError(f"{source}: {problem}")
@@ -217,12 +221,12 @@ def _open(source: Path | Feed) -> "av.container.InputContainer":
 
 def _open_camera(name: str) -> "av.container.InputContainer":
     if sys.platform == "darwin":  # its default of 29.97 frames a second is one that most cameras refuse
-        return av.open(name, format="avfoundation", options={"framerate": "30"}, timeout=TIMEOUT)
+        return _open_any(name, format="avfoundation", options={"framerate": "30"}, timeout=TIMEOUT)
     if sys.platform == "win32":
         if not name.startswith("video="):
             raise InputError(f'camera {name}: on Windows, give its name, as in "video=Integrated Camera"')
-        return av.open(name, format="dshow", timeout=TIMEOUT)
-    return av.open(f"/dev/video{name}" if name.isdecimal() else name, format="v4l2", timeout=TIMEOUT)
+        return _open_any(name, format="dshow", timeout=TIMEOUT)
+    return _open_any(f"/dev/video{name}" if name.isdecimal() else name, format="v4l2", timeout=TIMEOUT)
 
 
 def _reason(error: av.FFmpegError) -> str:
