@@ -115,6 +115,13 @@ def test_malformed_input_is_refused(arguments, message):
         Evaluator(["cat"]).add(*arguments)
 
 
+@pytest.mark.parametrize("area", [-1, 1e11, np.inf])
+def test_an_impossible_area_does_not_hide_its_object(area):
+    evaluator = Evaluator(["cat"], "coco")
+    evaluator.add(found([A]), [A], [0], areas=[area])
+    assert evaluator.summary().map == pytest.approx(1)
+
+
 def test_the_coco_protocol_limits_its_classes():
     count = coco.MAX_CLASSES + 1
     evaluator = Evaluator(list(map(str, range(count))), "coco")

@@ -162,7 +162,8 @@ def _squared_gaps(points: _Points, centres: np.ndarray) -> np.ndarray:
 
 def _starts(points: _Points, k: int, gaps: _Gaps, rng: np.random.Generator) -> np.ndarray:
     """k-means++: each centre is a box, drawn with odds that grow with its distance from those before."""
-    chosen, nearest = [], np.ones(len(points.sizes))
+    chosen: list[int] = []
+    nearest = np.ones(len(points.sizes))
     for _ in range(k):
         odds = points.weights * (nearest + 1e-30)  # distinct sizes can be too close for float32 to part
         odds[chosen] = 0

@@ -62,4 +62,6 @@ def _draw_anchors(boxes: Axes, cloud: Axes, anchors: np.ndarray, colour: str, st
     for width, height in anchors:
         corner = (0.5 - width / 2, 0.5 - height / 2)
         boxes.add_patch(Rectangle(corner, width, height, fill=False, edgecolor=colour, linestyle=style, linewidth=1.4))
-    cloud.scatter(*anchors.T, s=55, color=colour, edgecolors="white", marker="o" if style == "-" else "s")
+    cloud.scatter(
+        anchors[:, 0], anchors[:, 1], s=55, color=colour, edgecolors="white", marker="o" if style == "-" else "s"
+    )

@@ -77,8 +77,9 @@ def run(
     dataset = load_dataset(data, split)
     dataset.verify(images=False)
     inputs = [*dataset.files(), *([architecture.path] if architecture else [])]
-    for output in filter(None, (plot, json_target)):
-        refuse_overwrite(output, inputs)
+    for output in (plot, json_target):
+        if output:
+            refuse_overwrite(output, inputs)
     if paper:
         return _run_paper(dataset, seed, restarts, json_target)
 

@@ -6,6 +6,7 @@ import typer
 
 from yolo_engine.cli.common import Data, Json, print_table, write_json
 from yolo_engine.errors import InputError, notice
+from yolo_engine.files import PathLike
 
 if TYPE_CHECKING:
     from yolo_engine.anchors.grid import GridLoss
@@ -29,7 +30,8 @@ def run(
     architecture = Architecture.from_cfg(cfg) if cfg else None
     classes = architecture.classes if architecture and architecture.heads else None
     splits: list[Any] = [split] if split else list_splits(data) or [None]
-    results, inputs = [], [data, *([architecture.path] if architecture else [])]
+    results: list[dict[str, Any]] = []
+    inputs: list[PathLike] = [data, *([architecture.path] if architecture else [])]
     for name in splits:
         try:
             dataset = load_dataset(data, name)

@@ -79,7 +79,11 @@ def run(
         rules = protocol.value if protocol else default_protocol(dataset)
         checked_thresholds(rules, thresholds)
         dataset.verify(images=cfg is not None)
-        inputs: list[PathLike] = [*dataset.files(), *filter(None, (cfg, weights, names))]
+        inputs: list[PathLike] = [
+            *dataset.files(),
+            *(file for file in (weights, names) if file),
+            *([cfg] if cfg else []),
+        ]
         inputs += saved.detection_files(detections) if detections else []
         _check_outputs([save_coco, None if json_target == "-" else json_target], [plots, save_voc], inputs)
         if cfg is not None:

@@ -114,7 +114,7 @@ def _read(
     return collector.finish([str(category.name).strip() or str(category.id) for category in categories], locate)
 
 
-def _by_id(entries: Sequence[_Image] | Sequence[_Category]) -> dict[int | str, int]:
+def _by_id(entries: Sequence[_Image | _Category]) -> dict[int | str, int]:
     """Positions by id. Converters write an id as 5 in one place and as "5" in another, so both are keys."""
     positions: dict[int | str, int] = {str(entry.id): index for index, entry in enumerate(entries)}
     return positions | {

@@ -131,7 +131,8 @@ class Dataset:
 
     def files(self) -> Iterator[str | Path]:
         """Every file that belongs to the dataset, none of which an output may replace."""
-        yield from (self.source, *self.index_files, *self.unchecked_labels.files, *self.paths)
+        yield from (self.source, *self.index_files)
+        yield from (*self.unchecked_labels.files, *self.paths)
 
 
 def same_shape(first: Sequence[float], second: Sequence[float]) -> bool:

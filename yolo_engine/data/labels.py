@@ -134,6 +134,7 @@ def _rules(
     """For each rule: the rows that break it, what to say, and whether it is fatal. A row's first fault is told."""
     low, high = boxes[:, :2], boxes[:, 2:]
     extent = high - low
+    outside = (low.max(1) >= 1) | (high.min(1) <= 0)
     not_fractions = (abs((low + high) / 2 - 0.5) > 0.5 + _CENTRE_SLACK) | (extent > _LARGEST_FRACTION)
     return [
         (~np.isfinite(boxes).all(1), "the box holds a value that is not a finite number; correct it", True),
@@ -146,6 +147,6 @@ def _rules(
         ),
         ((extent < 0).any(1), "the box has a negative width or height; correct it", True),
         ((extent < _SMALLEST_FRACTION).any(1), "the box has no area and is skipped", False),
-        (((low >= 1) | (high <= 0)).any(1), "the box lies outside the image; correct it or the image's size", True),
+        (outside, "the box lies outside the image; correct it or the image's size", True),
         ((extent > _LARGEST_IN_PIXELS).any(1), "the box dwarfs the image; correct it or the image's size", True),
     ]

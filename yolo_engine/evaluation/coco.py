@@ -9,6 +9,7 @@ from yolo_engine.errors import InputError
 from yolo_engine.evaluation.matching import Found, Truths, box_areas
 
 IOU_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+_LARGEST_AREA = 1e10  # an object outside 0 to this has no size range, and its class would score -1
 MAX_CLASSES = 2_000  # with objects; LVIS has 1,203. hotcoco's tables take some 500 kB for each
 
 
@@ -37,7 +38,7 @@ def score(found: Found, found_images: np.ndarray, truths: Truths, truth_images: 
         truth_images[truth],
         truths.class_ids[truth],
         to_bbox(truths.boxes[truth]),
-        area=np.where(np.isnan(truths.areas), box_areas(truths.boxes), truths.areas)[truth],
+        area=np.where(truths.areas >= 0, truths.areas, box_areas(truths.boxes)).clip(0, _LARGEST_AREA)[truth],
         iscrowd=truths.ignored[truth],
     )
     rows = np.column_stack([found_images, to_bbox(found.boxes), found.scores, found.class_ids])[detected]

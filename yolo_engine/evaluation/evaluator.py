@@ -141,7 +141,8 @@ class Evaluator:
 
 
 def _copy(values: Array, dtype: type, *row_shape: int) -> np.ndarray:
-    array = np.array(values.detach().cpu().double().numpy() if hasattr(values, "detach") else values, dtype)
+    plain = values.detach().cpu().double().numpy() if hasattr(values, "detach") else values
+    array: np.ndarray = np.array(plain, dtype)
     if array.size and (array.ndim == 0 or array.shape[1:] != row_shape):
         raise InputError(f"expected an array of shape {['N', *row_shape]} for one image, found {list(array.shape)}")
     return array.reshape(-1, *row_shape)
