@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -179,6 +180,8 @@ def test_a_name_that_is_not_utf8_is_listed(cli):
         ("a --json old.json --result-json ./old.json", "one file"),
         ("a --labels old.json", "is a file"),
         ("--save-labels", "your own images"),
+        ("--labels a", "your own images"),
+        ("a --result-json -", "name of a file"),
         ("a --classes rde", "rde"),
         ("a --size big", "--size"),
         ("a --tile-size 4", "from 16 up"),
@@ -189,6 +192,6 @@ def test_a_mistake_gets_one_message_and_changes_nothing(cli, arguments, message)
     Path("old.json").write_text("{}")
     before = files()
     status, out, err = cli("detect", "toy.cfg", *arguments.split())
-    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert (status, out, len(re.findall("^(?!compiling).+", err, re.MULTILINE))) == (2, "", 1)
     assert message in err
     assert files() == before

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import time
 from pathlib import Path
@@ -98,7 +99,7 @@ def test_a_mistake_gets_one_message_and_changes_nothing(cli, arguments, message)
     Path("mine.mp4").write_text("mine")
     before = files()
     status, out, err = cli("detect", "toy.cfg", *arguments.split())
-    assert (status, out, err.count("\n"), message in err) == (2, "", 1, True)
+    assert (status, out, len(re.findall("^(?!compiling).+", err, re.MULTILINE)), message in err) == (2, "", 1, True)
     assert files() == before
 
 

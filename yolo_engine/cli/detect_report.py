@@ -45,12 +45,14 @@ class Report:
         for file in files:
             if file.suffix.lower() in _NEVER_JSON:  # `detect yolov3 --json photo.jpg` takes the option for a switch
                 raise InputError(f"JSON would write over {file}; follow the option with the name of a .json file")
+        if str(self.result_json) == "-":
+            raise InputError("--result-json takes the name of a file; for standard output, use --json -")
         if len({file.resolve() for file in files}) < len(files):
             raise InputError("--json and --result-json name one file; give each its own")
         if self.labels and self.save_labels:
             raise InputError("give either --labels, for a folder, or --save-labels, to keep them with the images")
-        if self.save_labels and SAMPLE in self.sources:
-            raise InputError("--save-labels writes beside your own images; name them")
+        if (self.labels or self.save_labels) and SAMPLE in self.sources:
+            raise InputError("labels are for your own images; name them, as in `detect CFG photos --labels DIR`")
         if (self.labels or self.save_labels) and all(map(is_video, self.sources)):
             raise InputError("label files belong to still images; for a video, use --json")
         self._folder = Gallery(self.labels, self.sources) if self.labels else None
