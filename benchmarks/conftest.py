@@ -1,11 +1,13 @@
+import os
 import statistics
 import timeit
 from pathlib import Path
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any benchmark imports ONNX Runtime
 SECONDS_EACH = 0.3
-RESULTS = []
+RESULTS, NOTES = [], []
 
 
 def schedule(function):
@@ -35,6 +37,18 @@ def race(benchmark):
     return run
 
 
+@pytest.fixture
+def report():
+    """Record seconds that a test measured itself, as `ours` and by each peer's name."""
+    return lambda title, **seconds: RESULTS.append((title, seconds))
+
+
+@pytest.fixture
+def note():
+    """Record a line of other figures."""
+    return NOTES.append
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(__file__).resolve().parents[2] / "shared"
@@ -51,3 +65,5 @@ def pytest_terminal_summary(terminalreporter):
         ratio = f"{peers[0][0] / medians['ours']:7.1f}x" if peers else " " * 8
         others = ", ".join(f"{name} {seconds * 1e3:.4g}" for seconds, name in peers)
         terminalreporter.write_line(f"{title:<48}{medians['ours'] * 1e3:10.4g} {ratio}  {others}")
+    for line in NOTES:
+        terminalreporter.write_line(line)

@@ -11,8 +11,8 @@ train() { # CFG START NAME
 
 [ -e "$work/backbone.weights" ] || python "$root/recipes/import_backbone.py" "$work/backbone.weights"
 
-# Most of the learning happens at 224 x 224, where a step costs half as much. Anchors are in cells, so they shrink too.
-sed -e 's/^\(width\|height\)=320/\1=224/' \
+# Most of the learning happens at 224 x 224, where a step costs a third as much. Anchors are in cells, so they shrink too.
+sed -e 's/^\(width\|height\)=384/\1=224/' \
     -e 's/^anchors=.*/anchors=0.503,0.875, 0.853,1.808, 1.641,2.771, 2.953,4.187, 5.643,5.542/' \
     -e 's/^learning_rate=.*/learning_rate=0.0015/' \
     -e 's/^max_batches=.*/max_batches=5000/' \

@@ -76,7 +76,9 @@ MODELS = (
 )
 # fmt: on
 
-_NO_DOWNLOAD = "A small YOLOv1 comes with the package and needs no download:\n  python -m yolo_engine detect yolov1-nano"
+_NO_DOWNLOAD = (
+    "A small YOLOv1 comes with the package and needs no download:\n  python -m yolo_engine detect yolov1-nano"
+)
 _HEADER_BYTES = (16, 20)
 _TIMEOUTS = (3, 15)  # seconds to connect, and of silence after that
 

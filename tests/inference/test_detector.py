@@ -19,9 +19,9 @@ def cfg(tmp_path):
     return write_model(tmp_path)
 
 
-@pytest.fixture
-def detector(cfg):
-    return Detector(cfg, device="cpu")
+@pytest.fixture(params=["ncnn", "torch"])
+def detector(cfg, request):
+    return Detector(cfg, device="cpu", runtime=request.param)
 
 
 def test_nothing_found_gives_zero_rows(detector):
@@ -140,3 +140,32 @@ def test_a_network_with_no_head_is_refused(cfg):
 def test_only_the_runtime_imports_torch():
     code = "import sys; from yolo_engine import Detector; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("classes", [["green"], [1], "green", ["1"], np.array([1])])
+def test_classes_are_picked_before_the_cap(detector, classes):
+    assert detector(picture(color=YELLOW), max_detections=1).labels == ["red"]
+    assert detector(picture(color=YELLOW), max_detections=1, classes=classes).labels == ["green"]
+
+
+@pytest.mark.parametrize(("wrong", "advice"), [("Gren", "did you mean 'green'"), (2, "0 to 1"), (-1, "0 to 1")])
+def test_an_unknown_class_is_refused(detector, wrong, advice):
+    with pytest.raises(InputError, match=advice):
+        detector(picture(), classes=[wrong])
+
+
+@pytest.mark.parametrize("options", [{"runtime": "onnx"}, {"runtime": "torch", "int8": "a.json"}])
+def test_a_runtime_that_cannot_serve_is_refused(cfg, options):
+    with pytest.raises(InputError, match="ncnn"):
+        Detector(cfg, **options)
+
+
+@pytest.mark.parametrize(("cores", "run_bytes", "lanes"), [(1, 1, 1), (16, 1, 16), (16, 50 << 20, 4), (16, 1 << 30, 1)])
+def test_a_stream_has_as_many_lanes_as_cores_and_memory_allow(cfg, monkeypatch, cores, run_bytes, lanes):
+    detector = Detector(cfg, runtime="ncnn")
+    monkeypatch.setattr("yolo_engine.inference.compiled.runtime.cores", lambda: cores)
+    detector._runtime.model.run_bytes = run_bytes
+    assert detector._runtime.for_streams().lanes == lanes
+    errors, sources = [], iter([*SCENES[:5], "missing.jpg", *SCENES[5:]])
+    results = detector.stream(sources, on_error=lambda source, _: errors.append(source))
+    assert [(found.width, len(errors)) for found in results] == [(s.shape[1], n > 4) for n, s in enumerate(SCENES)]

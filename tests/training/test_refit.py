@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.training.toy import cfg_text, write_cfg, write_dataset
-from yolo_engine.darknet import Architecture, bundled_cfgs, find_cfg
+from yolo_engine.darknet import Architecture, bundled_cfgs, check_weights, find_cfg
 from yolo_engine.data import load_dataset
 from yolo_engine.training.recipe import NEVER, Recipe
 from yolo_engine.training.refit import refit
@@ -23,6 +23,10 @@ def test_every_bundled_cfg_is_refitted_and_keeps_its_comments(cli, shapes, tmp_p
     assert architecture.classes == 2 and (tmp_path / "new.names").read_text() == "red\ngreen\n"
     assert (recipe.batch, recipe.max_batches, recipe.update.kind) == (8, 500, "adamw")
     assert all(recipe.rules[head.sources[0]].first_step != NEVER for head in architecture.head_layers)
+    with (tmp_path / "old.weights").open("wb") as file:  # sparse, and of the size of the bundled model's
+        file.truncate(16 + Architecture.from_cfg(name).payload_bytes)
+    loaded = check_weights(architecture, tmp_path / "old.weights", partial=True).offsets
+    assert sum(bool(layer.floats) for layer in architecture.layers) - len(loaded) == len(architecture.heads)
     comments = {line for line in find_cfg(name).read_text().splitlines() if line.startswith("#")}
     assert comments <= set((tmp_path / "new.cfg").read_text().splitlines())
 

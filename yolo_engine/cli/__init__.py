@@ -1,7 +1,6 @@
 """The command line. Each command is the function `run` in the module of its name."""
 
 import logging
-import os
 import sys
 from importlib import import_module
 
@@ -33,9 +32,8 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in COMMANDS:
-        if os.path.exists(f"{os.path.dirname(__file__)}/{name}.py"):  # SCAFFOLD
-            settings = _UNPARSED if name == "detector" else None  # Darknet's flags have one dash
-            app.command(name, context_settings=settings)(import_module(f"{__name__}.{name}").run)
+        settings = _UNPARSED if name == "detector" else None  # Darknet's flags have one dash
+        app.command(name, context_settings=settings)(import_module(f"{__name__}.{name}").run)
     return app
 
 
@@ -48,6 +46,9 @@ def main(args: list[str] | None = None) -> None:
     except (InputError, OSError) as error:
         named = isinstance(error, OSError) and error.filename
         print(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}", file=sys.stderr)  # type: ignore[union-attr]
+        sys.exit(2)
+    except MemoryError:
+        print("error: out of memory; use a smaller input size, model or batch", file=sys.stderr)
         sys.exit(2)
     finally:
         log.removeHandler(handler)

@@ -16,11 +16,10 @@ from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 Cfg = Annotated[str, typer.Argument(metavar="CFG", help="A .cfg file, or the name of a bundled one such as yolov3.")]
 Data = Annotated[
     Path,
-    typer.Argument(
-        metavar="DATA", help="A .data file, image list, YOLO folder, data.yaml, VOC folder or COCO .json."
-    ),
+    typer.Argument(metavar="DATA", help="A .data file, image list, YOLO folder, data.yaml, VOC folder or COCO .json."),
 ]
 Weights = Annotated[Path | None, typer.Option(help="A .weights file. By default it is found or downloaded.")]
+Names = Annotated[Path | None, typer.Option(help="A .names file. By default it is found like the weights.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
 Size = Annotated[str | None, typer.Option(metavar="N|WxH", help="The network's input size. By default the cfg's.")]
 RuntimeName = Annotated[

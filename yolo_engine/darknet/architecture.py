@@ -8,8 +8,9 @@ from yolo_engine.darknet.bundled import find_cfg
 from yolo_engine.darknet.graph import nearest_sizes, read_layers, refuse_unsupported
 from yolo_engine.darknet.heads import HeadLayer
 from yolo_engine.darknet.keys import ALIASES, REFUSED_KEYS, passive_keys
+from yolo_engine.darknet.learned import Connected, Convolution
 from yolo_engine.darknet.options import Section, excerpt, parse_sections, suggestion
-from yolo_engine.darknet.spec import Layer, Shape, SizeError
+from yolo_engine.darknet.spec import IMAGE, Layer, Shape, SizeError
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
 from yolo_engine.ops.types import Head, Size
@@ -75,6 +76,20 @@ class Architecture:
         return self.layers == other.layers and all(
             ours.arrays == theirs.arrays for ours, theirs in zip(self.layers, other.layers, strict=True)
         )
+
+    def class_layer(self, layer: HeadLayer) -> tuple[Layer | None, int]:
+        """The layer that computes a head's class values, if that is plain, and its channels for each class."""
+        head, index = layer.head, layer.sources[0]
+        feeder = None if index == IMAGE else self.layers[index]
+        if head.kind != "detection":
+            return feeder if isinstance(feeder, Convolution) else None, head.slots
+        if isinstance(feeder, Connected):
+            return feeder, head.side**2
+        # As in yolov1-nano: a convolution gives the classes of each cell, and is reordered into the first block.
+        while feeder and feeder.index and feeder.section.name in ("route", "reorg3d"):
+            feeder = self.layers[feeder.sources[0]]
+        fits = isinstance(feeder, Convolution) and feeder.shape == (head.classes, head.side, head.side)
+        return feeder if fits else None, 1
 
     @property
     def path(self) -> Path:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_engine.darknet.architecture import Architecture
-from yolo_engine.darknet.learned import BatchNorm, Connected, Convolution, Weighted
-from yolo_engine.darknet.spec import IMAGE, Arrays, Layer
+from yolo_engine.darknet.learned import BatchNorm, Connected, Convolution
+from yolo_engine.darknet.spec import Arrays, Layer
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 
@@ -184,10 +184,9 @@ def _bytes_a_class(architecture: Architecture) -> dict[int, int]:
     """For the layer before each head, the bytes that one more class would add."""
     sizes = {}
     for layer in architecture.head_layers:
-        feeder = None if layer.sources[0] == IMAGE else architecture.layers[layer.sources[0]]
-        if not isinstance(feeder, Weighted):
+        feeder, outputs = architecture.class_layer(layer)
+        if feeder is None:
             return {}
-        outputs = layer.head.side**2 if layer.head.kind == "detection" else layer.head.slots
         sizes[feeder.index] = 4 * feeder.floats // feeder.shape.channels * outputs
     return sizes
 

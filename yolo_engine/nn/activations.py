@@ -14,8 +14,8 @@ def _bent(x: Tensor, low: float, high: float, inside: float, outside: float) -> 
 
 
 def _stair(x: Tensor) -> Tensor:
-    floor = x.floor()
-    return (x / 2).floor() + (x - floor) * floor.remainder(2)
+    floor, half = x.floor(), (x / 2).floor()
+    return half + (x - floor) * (floor - 2 * half)
 
 
 def _share(x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from yolo_engine.darknet import joins
 from yolo_engine.nn.activations import ACTIVATIONS
@@ -15,15 +16,19 @@ class Route(Layer[joins.Route]):
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
 
-def _overlap(x: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-    """Views of the cells that pjreddie's shortcut_cpu pairs: the first channels, and every nth cell of the larger."""
+def _paired(x: Tensor, other: Tensor) -> Tensor:
+    """`other` in the shape of `x`, with 0 in the cells that pjreddie's shortcut_cpu leaves alone.
+
+    That function pairs the first channels, and every nth cell of the larger.
+    """
     channels, height, width = (min(sides) for sides in zip(x.shape[1:], other.shape[1:], strict=True))
-
-    def view(tensor: Tensor) -> Tensor:
-        step = tensor.shape[3] // width
-        return tensor[:, :channels, : height * step : step, : width * step : step]
-
-    return view(x), view(other)
+    step, spread = other.shape[3] // width, x.shape[3] // width
+    other = other[:, :channels, : height * step : step, : width * step : step]
+    if spread > 1:
+        corner = F.pad(other.new_ones(1, 1), (0, spread - 1) * 2).repeat(1, 1, height, width)
+        other = F.interpolate(other, scale_factor=float(spread), mode="nearest") * corner
+    lacking = [side for axis in (3, 2, 1) for side in (0, x.shape[axis] - other.shape[axis])]
+    return F.pad(other, lacking) if any(lacking) else other
 
 
 class Shortcut(Layer[joins.Shortcut]):
@@ -44,10 +49,10 @@ class Shortcut(Layer[joins.Shortcut]):
             )
         if spec.even and spec.alpha == spec.beta == 1:
             return ACTIVATIONS[spec.activation](sum(others, x))
-        x = x.clone()
         for other in others:
-            ours, theirs = _overlap(x, other)
-            ours.mul_(spec.alpha).add_(theirs, alpha=spec.beta)
+            if spec.alpha != 1:
+                x = x * (1 + (spec.alpha - 1) * _paired(x, torch.ones_like(other[:1])))
+            x = x + _paired(x, other if spec.beta == 1 else other * spec.beta)
         return ACTIVATIONS[spec.activation](x)
 
     def _shares(self, weights: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from yolo_engine import anchors
-from yolo_engine.darknet import Architecture, HeadLayer, Layer, Section, read_names
-from yolo_engine.darknet.learned import Connected, Convolution
+from yolo_engine.darknet import Architecture, Section, read_names
+from yolo_engine.darknet.learned import Connected
 from yolo_engine.data import Dataset
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import atomic_path, refuse_overwrite
@@ -70,7 +70,7 @@ def save(result: Refit, source: Architecture, dataset: Dataset) -> tuple[Path, P
 
 def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
     for layer in source.head_layers:
-        head, feeder = layer.head, _class_layer(source, layer)
+        head, (feeder, per_class) = layer.head, source.class_layer(layer)
         edits[layer.section].update(classes=str(classes), counters_per_class=None)
         if classes == head.classes:
             continue
@@ -78,25 +78,11 @@ def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
             needed = "[connected]" if head.kind == "detection" else "[convolutional]"
             raise layer.section.error(f"can be refitted only if a {needed} comes just before it; edit it by hand")
         key = "output" if isinstance(feeder, Connected) else "filters"
-        per_class = head.side**2 // math.prod(feeder.shape[1:]) if head.kind == "detection" else head.slots
         edits[feeder.section][key] = str(feeder.shape.channels + per_class * (classes - head.classes))
         # Its old weights no longer fit, so it has to learn.
         edits[feeder.section]["dont_update"] = None
         if not feeder.section.number("learning_rate", 1):
             edits[feeder.section]["learning_rate"] = None
-
-
-def _class_layer(source: Architecture, layer: HeadLayer) -> Layer | None:
-    """The layer that computes a head's class values, if it is plain how that grows with their number."""
-    head, feeder = layer.head, source.layers[layer.sources[0]]
-    if head.kind != "detection":
-        return feeder if isinstance(feeder, Convolution) else None
-    if isinstance(feeder, Connected):
-        return feeder
-    # As in yolov1-nano: a convolution gives the classes of each cell, and is reordered into the first block.
-    while feeder.section.name in ("route", "reorg3d") and feeder.index:
-        feeder = source.layers[feeder.sources[0]]
-    return feeder if isinstance(feeder, Convolution) and feeder.shape == (head.classes, head.side, head.side) else None
 
 
 def _fit_anchors(source: Architecture, dataset: Dataset, edits: Edits) -> float | None:
@@ -123,7 +109,7 @@ def _schedule(source: Architecture, images: int) -> dict[str, str | None]:
     images_a_pass = min(batch, 16, 2 ** max(int(math.log2(fit_in_a_pass)), 1))
     parameters = sum(layer.parameters for layer in source.layers)
     # YOLOv1's connected layers sum thousands of inputs with no batch norm after them, so they need small steps.
-    connected = isinstance(_class_layer(source, source.head_layers[-1]), Connected)
+    connected = isinstance(source.class_layer(source.head_layers[-1])[0], Connected)
     rate = 0.0001 if connected else 0.002 if parameters < SMALL_NETWORK else 0.0005
     settings = {
         "batch": batch,

@@ -28,7 +28,7 @@ def load_model(architecture: Architecture, weights: Path, int8: Path | None, thr
         model = Model(path)
         cache.mark_used(path)
         return model
-    notice(f"compiling {architecture.path.name} for this CPU runtime; later runs with these weights start at once")
+    notice(f"compiling {architecture.path.name}{' in int8' if ranges else ''}; this happens once for these weights")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
         with atomic_path(path) as draft:

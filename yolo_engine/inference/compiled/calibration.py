@@ -53,8 +53,5 @@ def best_range(counts: np.ndarray) -> float:
     """The bound with the least error, from rounding the values below it and from cutting off those above."""
     values, weights = _VALUES[counts > 0], counts[counts > 0]
     bounds = values[-256:, None]
-    errors = np.where(values > bounds, (values - bounds) ** POWER, (bounds / LEVELS / 2) ** POWER / (POWER + 1))
+    errors = np.where(values > bounds, (values - bounds) ** 2, (bounds / LEVELS) ** 2 / 12)
     return float(bounds[(errors @ weights).argmin(), 0])
-
-
-POWER = 2

@@ -11,6 +11,7 @@ Dims = tuple[int, ...]
 Setting = int | float | list[int] | list[float]
 
 INPUT = "image"
+FLOAT_MAX = float(np.finfo(np.float32).max)
 NO_WINOGRAD: dict[int, Setting] = {31: 1 << 6}
 _FLOAT32_TAG = bytes(4)  # before a kernel, which ncnn would also take in other types
 

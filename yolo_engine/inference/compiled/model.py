@@ -57,7 +57,7 @@ class Model:
         """From contiguous float32 [C, H, W] to each output as [1, C, H, W]. Several threads may call it at once."""
         net = self._net(threads)  # which must outlive its extractor
         extractor = net.create_extractor()
-        extractor.input(INPUT, ncnn.Mat(image))
+        extractor.input(INPUT, ncnn.Mat(image).clone())  # its layers rely on aligned, padded memory of its own
         outputs = []
         for name in self.outputs:
             failed, values = extractor.extract(name)

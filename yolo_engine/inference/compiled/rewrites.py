@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from yolo_engine.inference.compiled.graph import NO_WINOGRAD, Node, count_readers, in_order
+from yolo_engine.inference.compiled.graph import FLOAT_MAX, NO_WINOGRAD, Node, count_readers, in_order
 
 _FUSING = {"Convolution", "ConvolutionDepthWise", "Deconvolution", "InnerProduct"}
 _SHAPE_HINT = 30
@@ -36,7 +36,8 @@ def _fuse_activation(node: Node, source: Node) -> None:
 
 def _fuse_padding(node: Node, source: Node) -> None:
     """Darknet's max-pools pad one side more than the other. ncnn's can too, without a layer for it."""
-    if node.kind == "Pooling" and node.settings.get(0) == 0 and source.kind == "Padding":
+    never_wins = source.kind == "Padding" and source.settings[5] == -FLOAT_MAX
+    if node.kind == "Pooling" and node.settings.get(0) == 0 and never_wins:
         node.settings |= {ours: source.settings[theirs] for ours, theirs in ((13, 0), (15, 1), (3, 2), (14, 3))}
         node.inputs = source.inputs
 

@@ -10,10 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from yolo_engine.inference.compiled.graph import Dims, Node, Setting, Unsupported
+from yolo_engine.inference.compiled.graph import FLOAT_MAX, Dims, Node, Setting, Unsupported
 from yolo_engine.nn import Network
-
-FLOAT_MAX = float(np.finfo(np.float32).max)
 
 # Functions of each value alone: ncnn's layer, and its settings from the function's further arguments.
 _POINTWISE: dict[str, tuple[str, Callable[..., dict[int, Setting]]]] = {
@@ -28,6 +26,7 @@ _POINTWISE: dict[str, tuple[str, Callable[..., dict[int, Setting]]]] = {
     "silu": ("Swish", lambda inplace: {}),
     "elu": ("ELU", lambda alpha=1, inplace=False: {0: float(alpha)}),
     "gelu": ("GELU", lambda approximate: {0: int(approximate == "tanh")}),
+    "floor": ("UnaryOp", lambda: {0: 2}),
     "exp": ("UnaryOp", lambda: {0: 7}),
 }
 _ARITHMETIC = {"add": 0, "sub": 1, "mul": 2, "div": 3}
@@ -81,7 +80,7 @@ class _Tracer(TorchFunctionMode):
         name, first = func.__name__.strip("_"), result[0] if isinstance(result, tuple) and result else result
         flat = [item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
         traced = any(isinstance(item, Tensor) and item in self.nodes for item in flat)
-        if not traced or not isinstance(first, Tensor) or name == "ones_like":
+        if not traced or not isinstance(first, Tensor) or name in ("ones_like", "new_ones"):
             return result
         if name == "chunk":
             self._chunk(result, *args)

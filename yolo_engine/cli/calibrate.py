@@ -1,0 +1,83 @@
+"""The `calibrate` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from yolo_engine.cli.common import Cfg, Json, Names, Size, Weights, parse_size, write_json
+from yolo_engine.errors import InputError, notice
+from yolo_engine.files import PathLike, refuse_overwrite
+from yolo_engine.progress import track
+
+if TYPE_CHECKING:
+    from yolo_engine.data import Dataset
+
+
+def run(
+    cfg: Cfg,
+    data: Annotated[
+        Path, typer.Argument(metavar="PICTURES", help="A folder of pictures like those to come, or a labelled dataset.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default NAME.int8.json.")] = None,
+    weights: Weights = None,
+    names: Names = None,
+    split: Annotated[str | None, typer.Option(help="Of a dataset. By default val, or else test.")] = None,
+    count: Annotated[int, typer.Option(min=1, help="How many of the pictures to measure, evenly spread.")] = 64,
+    size: Size = None,
+    json: Json = None,
+) -> None:
+    """Prepare a model for --int8, and say what that does to its mAP if the pictures have labels."""
+    from yolo_engine.evaluation import evaluate
+    from yolo_engine.inference import Detector
+    from yolo_engine.inference.batches import read_batches
+    from yolo_engine.inference.compiled.calibration import calibrate
+
+    paths, dataset = _pictures(data, split)
+    options: dict[str, Any] = {"names": names, "size": parse_size(size), "runtime": "ncnn"}
+    exact = Detector(cfg, weights, **options)
+    architecture, out = exact.architecture, out or Path(f"{exact.architecture.path.stem}.int8.json")
+    assert exact.weights is not None
+    inputs = [architecture.path, exact.weights, *filter(None, [names]), *(dataset.files() if dataset else paths)]
+    refuse_overwrite(out, inputs)
+    skipped = set()
+
+    def skip(source: object, error: InputError) -> None:
+        if source not in skipped:
+            skipped.add(source)
+            notice(f"skipped {error}")
+
+    count = min(count, len(paths))
+    chosen = (paths[index * len(paths) // count] for index in range(count))
+    images = (frame.pixels for [frame] in read_batches(chosen, architecture.input.channels, 1, skip))
+    layers = calibrate(architecture, exact.weights, track(images, "Measuring", count), exact.fit == "letterbox", out)
+    result: dict[str, Any] = {"out": str(out), "layers": layers, "pictures": count - len(skipped)}
+    if dataset:
+        for key, detector in (("float32", exact), ("int8", Detector(cfg, exact.weights, int8=out, **options))):
+            evaluation = evaluate(detector, dataset, on_error=skip)
+            result |= {"protocol": evaluation.protocol, f"{key}_map": evaluation.map}
+    if json:
+        write_json(json, result, [*inputs, out])
+    if json != "-":
+        print(f"{out}: {layers} layers in int8, measured on {result['pictures']} pictures; use it with --int8")
+        if dataset:
+            before, after = 100 * result["float32_map"], 100 * result["int8_map"]
+            print(f"mAP ({result['protocol']}): {before:.2f} in float32, {after:.2f} in int8, {after - before:+.2f}")
+    raise typer.Exit(1 if skipped else 0)
+
+
+def _pictures(data: Path, split: str | None) -> tuple[list[PathLike], "Dataset | None"]:
+    """The pictures, and their dataset if they have labels."""
+    from yolo_engine.data import load_dataset, validation_split
+    from yolo_engine.media.sources import find_images
+
+    try:
+        dataset = load_dataset(data, split or validation_split(data))
+        dataset.verify(images=True)
+    except InputError as error:
+        if split or data.is_file():
+            raise
+        paths = find_images([data])
+        notice(f"the change in mAP will not be measured: {error}")
+        return list(paths), None
+    return list(dataset.paths), dataset
