@@ -41,8 +41,8 @@ def test_the_nms_form_can_find_nothing(name, tmp_path):
 
 _ODD_LAYERS = (
     "[crop] crop_height=8 crop_width=12 [conv] filters=8 size=3 dilation=2 [batchnorm] [upsample] stride=2 "
-    "[conv] filters=4 size=3 pad=1 [shortcut] from=2 alpha=.5 [deconv] filters=8 size=2 stride=2 [local_avgpool] size=3 "
-    "stride=1 [max] size=2 stride=1 [max] stride=2 antialiasing=1 [reorg3d] stride=2 [reorg] stride=2 reverse=1 "
+    "[conv] filters=4 size=3 pad=1 [shortcut] from=2 alpha=.5 [deconv] filters=8 size=2 stride=2 [local_avgpool] "
+    "size=3 stride=1 [max] size=2 stride=1 [max] stride=2 antialiasing=1 [reorg3d] stride=2 [reorg] stride=2 reverse=1 "
     "[max] maxpool_depth=1 out_channels=4 [route] layers=-1 groups=2 [avgpool] [scale_channels] from=-2 [softmax]"
 )
 _ALL_ACTIVATIONS = " ".join(f"[route] layers=0 [conv] filters=4 activation={name}" for name in ACTIVATIONS)

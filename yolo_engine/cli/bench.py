@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from yolo_engine.cli import common
-from yolo_engine.cli.common import Cfg, Device, Int8, Json, RuntimeName, Size, Weights
+from yolo_engine.cli.common import Cfg, Device, Half, Int8, Json, RuntimeName, Size, Weights
 
 _STAGES = {
     "read": "read the file",
@@ -26,7 +26,7 @@ def run(
     runtime: RuntimeName = None,
     int8: Int8 = None,
     device: Device = None,
-    half: Annotated[bool, typer.Option("--half", help="On a GPU, run the network in float16.")] = False,
+    half: Half = False,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 4,
     json: Json = None,
 ) -> None:

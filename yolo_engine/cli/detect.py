@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Device, Int8, Json, RuntimeName, Size, Weights, parse_size
+from yolo_engine.cli.common import Cfg, Device, Half, Int8, Json, Names, RuntimeName, Size, Weights, parse_size
 
 
 class Fit(str, Enum):
@@ -28,7 +28,7 @@ def run(
         ),
     ] = None,
     weights: Weights = None,
-    names: Annotated[Path | None, typer.Option(help="A .names file. By default it is found like the weights.")] = None,
+    names: Names = None,
     conf: Annotated[float, typer.Option(help="Keep scores above this.")] = 0.25,
     iou: Annotated[float, typer.Option(help="Drop a box that overlaps a better one by more than this.")] = 0.45,
     classes: Annotated[
@@ -50,7 +50,7 @@ def run(
     ] = False,
     device: Device = None,
     runtime: RuntimeName = None,
-    half: Annotated[bool, typer.Option("--half", help="On a GPU, run the network in float16.")] = False,
+    half: Half = False,
     int8: Int8 = None,
     out: Annotated[
         Path | None,
@@ -102,7 +102,7 @@ def run(
         work = partial(job.run, detector, classes=_parse_classes(classes, model.names), **vars(selection))
         with stopping_cleanly(job, found), closing(shard.merge(found, work, model.names)) as results:
             if shard.leads:
-                inputs = [model.architecture.path, *filter(None, (weights, names, int8))]
+                inputs = [model.architecture.path, *filter(None, (model.weights, names, int8))]
                 with closing(with_progress(results, found, job)) as shown:
                     report.write(shown, inputs, job.stop)
             else:

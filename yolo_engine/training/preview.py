@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -24,5 +25,6 @@ def save_preview(batch: Batch, names: Sequence[str], path: Path) -> None:
         boxes, class_ids = batch.boxes[batch.images == index], batch.class_ids[batch.images == index]
         tile = draw_boxes(pixels, boxes * ([width, height] * 2), [names[i] for i in class_ids], class_ids)
         sheet.paste(tile, (index % columns * (width + GAP), index // columns * (height + GAP)))
+    sheet.save(encoded := BytesIO(), "JPEG", quality=90)  # given a file, Pillow overlooks a full disk
     with atomic_path(path) as draft:
-        sheet.save(draft, quality=90)
+        draft.write_bytes(encoded.getvalue())

@@ -13,6 +13,7 @@ Setting = int | float | list[int] | list[float]
 INPUT = "image"
 FLOAT_MAX = float(np.finfo(np.float32).max)
 NO_WINOGRAD: dict[int, Setting] = {31: 1 << 6}
+_MAGIC = 7767517
 _FLOAT32_TAG = bytes(4)  # before a kernel, which ncnn would also take in other types
 
 
@@ -53,7 +54,8 @@ def count_readers(outputs: Sequence[Node]) -> Counter[Node]:
 
 def write_graph(outputs: Sequence[Node], arrays: BinaryIO) -> tuple[str, list[str]]:
     """Write the arrays, and return the text and the outputs' names. ncnn gives each reader a blob of its own."""
-    readers, lines, blobs = count_readers(outputs), [], 0
+    readers, blobs = count_readers(outputs), 0
+    lines: list[list[object]] = []
     unread: dict[Node, list[str]] = {}
     for number, node in enumerate(in_order(outputs)):
         name = INPUT if node.kind == "Input" else f"{node.layer}.{number}"
@@ -68,8 +70,8 @@ def write_graph(outputs: Sequence[Node], arrays: BinaryIO) -> tuple[str, list[st
             arrays.write(_FLOAT32_TAG)
         for array in node.arrays if node.kernel is None else (node.kernel, *node.arrays):
             arrays.write(np.ascontiguousarray(array, np.float32).data)
-    text = "\n".join(" ".join(map(str, line)) for line in [[7767517], [len(lines), blobs], *lines])
-    return text + "\n", [unread[node].pop() for node in outputs]
+    text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
+    return f"{_MAGIC}\n{len(lines)} {blobs}\n{text}", [unread[node].pop() for node in outputs]
 
 
 def _settings(node: Node) -> Iterator[str]:

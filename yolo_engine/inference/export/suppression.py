@@ -23,7 +23,8 @@ _DIOU = """
     none = Slice(ranked, zero, zero)
     total = Size(ranks)
     any = Cast <to = 9> (total)
-    left, picked = Loop(total, any, ranked, none) <body = step (int64 turn, bool go, int64[N, 3] waiting, int64[K, 3] kept)
+    left, picked = Loop(total, any, ranked, none) <body = step
+            (int64 turn, bool go, int64[N, 3] waiting, int64[K, 3] kept)
             => (bool more, int64[M, 3] remaining, int64[L, 3] all_kept) {
         best = Slice(waiting, zero, one)
         others = Slice(waiting, one, end)

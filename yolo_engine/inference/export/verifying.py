@@ -38,7 +38,7 @@ def verify(path: Path, network: Network, form: str, conf: float, iou: float, dyn
         else:
             differences.append(_rows_difference(outputs[-1], raw, architecture))
         if form == "nms":
-            _check_suppression(*outputs, conf=conf, iou=iou, diou_beta=architecture.diou_beta)
+            _check_suppression(outputs[0], outputs[1], conf, iou, architecture.diou_beta)
     if not (largest := float(np.max(differences))) <= TOLERANCE:
         raise InputError(f"the ONNX form of {architecture.path} differs from ours by {largest:.2g}; nothing is written")
     return largest
