@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from yolo_engine.cli.common import Data, Json, Size, parse_size, print_table, write_json
-from yolo_engine.cli.detect import Fit
+from yolo_engine.cli.common import Data, Fit, Json, Size, parse_size, print_table, write_json
 from yolo_engine.errors import InputError
 from yolo_engine.files import refuse_overwrite
 

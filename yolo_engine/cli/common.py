@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -13,10 +14,18 @@ import typer
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 
+
+class Fit(str, Enum):
+    stretch = "stretch"
+    letterbox = "letterbox"
+
+
 Cfg = Annotated[str, typer.Argument(metavar="CFG", help="A .cfg file, or the name of a bundled one such as yolov3.")]
 Data = Annotated[
     Path,
-    typer.Argument(metavar="DATA", help="A .data file, image list, YOLO folder, data.yaml, VOC folder or COCO .json."),
+    typer.Argument(
+        metavar="DATA", help="A .data file, image list, YOLO folder, data.yaml, VOC or COCO folder, or COCO .json."
+    ),
 ]
 Weights = Annotated[Path | None, typer.Option(help="A .weights file. By default it is found or downloaded.")]
 Names = Annotated[Path | None, typer.Option(help="A .names file. By default it is found like the weights.")]

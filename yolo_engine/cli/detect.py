@@ -3,19 +3,13 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
-from enum import Enum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Device, Half, Int8, Json, Names, RuntimeName, Size, Weights, parse_size
-
-
-class Fit(str, Enum):
-    stretch = "stretch"
-    letterbox = "letterbox"
+from yolo_engine.cli.common import Cfg, Device, Fit, Half, Int8, Json, Names, RuntimeName, Size, Weights, parse_size
 
 
 def run(

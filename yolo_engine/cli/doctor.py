@@ -8,6 +8,7 @@ from yolo_engine.cli.common import Json, write_json
 def run(json: Json = None) -> None:
     """Say which kernels are in use, and why."""
     import platform
+    from importlib.metadata import version
 
     import torch
 
@@ -16,6 +17,7 @@ def run(json: Json = None) -> None:
     report = {
         "python": platform.python_version(),
         "torch": torch.__version__,
+        "ncnn": version("ncnn"),
         "cpu_kernels": backend.cpu_kernels(),
         "cpu_kernels_available": backend.available(),
         "cpu_problem": backend.why_missing("cpu"),
@@ -36,7 +38,7 @@ def run(json: Json = None) -> None:
 
 
 def _print_cpu(report: dict[str, Any]) -> None:
-    print(f"Python {report['python']}, torch {report['torch']}, {report['threads']} threads")
+    print(f"Python {report['python']}, torch {report['torch']}, ncnn {report['ncnn']}, {report['threads']} threads")
     print(f"CPU kernels: {report['cpu_kernels']} (this machine can run {', '.join(report['cpu_kernels_available'])})")
     if report["cpu_problem"]:
         print(f"The C++ kernels are missing: {report['cpu_problem']}\nInstall GCC or Clang, then install again.")

@@ -7,8 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from yolo_engine.cli.common import Data, Device, Json, RuntimeName, Size, Weights, parse_size, print_table, write_json
-from yolo_engine.cli.detect import Fit
+from yolo_engine.cli.common import (
+    Data,
+    Device,
+    Fit,
+    Json,
+    Names,
+    RuntimeName,
+    Size,
+    Weights,
+    parse_size,
+    print_table,
+    write_json,
+)
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, refuse_overwrite
 
@@ -30,7 +41,7 @@ def run(
     data: Data,
     cfg: Annotated[str | None, typer.Option(help="The model to score: a .cfg file or a bundled name.")] = None,
     weights: Weights = None,
-    names: Annotated[Path | None, typer.Option(help="The model's .names. By default found like the weights.")] = None,
+    names: Names = None,
     detections: Annotated[
         Path | None, typer.Option(help="Score these instead: JSON Lines, COCO results, or comp4 files or their folder.")
     ] = None,

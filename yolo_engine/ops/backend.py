@@ -3,6 +3,9 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +25,7 @@ except ImportError as error:
 
 _selected = "reference"
 _pid = os.getpid()
+_alone = ContextVar("alone", default=False)
 
 
 @cache
@@ -112,10 +116,22 @@ def _gpu_at(device: Any) -> ModuleType | None:
 
 def threads() -> int:
     """As many threads as torch may use or, if it is not loaded, as OMP_NUM_THREADS or the processor allows."""
-    if os.getpid() != _pid:  # GNU OpenMP's threads do not survive a fork, and it would wait for them for ever
+    if _alone.get() or os.getpid() != _pid:  # after a fork, GNU OpenMP would wait for its threads for ever
         return 1
     count = getattr(sys.modules.get("torch"), "get_num_threads", None)
-    return count() if count else cpu.default_threads()
+    if count:
+        return count()
+    return os.cpu_count() or 1 if "cpu" in _load_errors else cpu.default_threads()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep the kernels that this thread calls from starting others."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 select(os.environ.get("YOLO_ENGINE_CPU_KERNELS") or available()[0])

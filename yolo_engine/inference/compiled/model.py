@@ -60,8 +60,7 @@ class Model:
         extractor.input(INPUT, ncnn.Mat(image).clone())  # its layers rely on aligned, padded memory of its own
         outputs = []
         for name in self.outputs:
-            failed, values = extractor.extract(name)
-            if failed:
+            if failed := extractor.extract(name, values := ncnn.Mat()):
                 raise MemoryError() if failed == -100 else Unsupported(f"ncnn could not compute {name}")
             outputs.append(np.asarray(values)[None])
         return outputs

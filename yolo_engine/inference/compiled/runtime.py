@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 import ncnn
@@ -26,7 +25,7 @@ class NcnnRuntime(Runtime):
     """Gives one image all the cores. Its twin for streams runs several at once, which leaves no core waiting."""
 
     name = "ncnn"
-    kernel_threads = nullcontext  # ours would go on spinning for a while, on the cores that ncnn needs
+    kernel_threads = staticmethod(backend.one_thread)  # more would go on spinning, on the cores that ncnn needs
 
     def __init__(self, architecture: Architecture, weights: Path, letterbox: bool, int8: Path | None = None) -> None:
         super().__init__(architecture, letterbox)
