@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
@@ -39,6 +40,44 @@ def test_objects_are_listed_and_drawn(cli):
 
 def test_with_no_source_the_sample_is_used(cli):
     assert sources(cli("detect", "toy.cfg", "--json", "-").out) == [str(SAMPLE)]
+
+
+def test_weights_may_follow_the_cfg_as_in_darknet(cli):
+    arrays = np.fromfile("toy.weights", "<f4")
+    arrays[9] = -20  # objectness
+    arrays.tofile("blind.weights")
+    assert cli("detect", "toy.cfg", "blind.weights", "a")[:2] == (0, "a/x.png (160 x 64): nothing\n")
+
+
+@pytest.mark.parametrize("option", ["--json", "--result-json"])
+def test_json_of_any_name_replaces_an_empty_file_and_earlier_json(cli, option):
+    Path("found.txt").touch()
+    for folder in "ab":
+        assert cli("detect", "toy.cfg", folder, option, "found.txt").status == 0
+        assert f"{folder}/x.png" in Path("found.txt").read_text()
+
+
+@pytest.mark.parametrize(("logit", "count"), [(200, 0), (float("nan"), 0), (80, 1)])
+def test_absurd_widths_leave_every_output_valid(cli, logit, count):
+    arrays = np.fromfile("toy.weights", "<f4")
+    arrays[7] = logit
+    arrays.tofile("toy.weights")
+    outputs = "--json - --result-json result.json --out out --crops out --labels out --iou 1"
+    status, out, _ = cli("detect", "toy.cfg", "a", *outputs.split())
+    line, (entry,) = (json.loads(text, parse_constant=pytest.fail) for text in (out, Path("result.json").read_text()))
+    assert (status, len(line["detections"]), len(entry["objects"])) == (0, count, count)
+    assert Path("out/x.txt").read_text() == "0 0.500000 0.625000 1.000000 0.500000\n" * count
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["URL", *(f"toy.cfg a --{option} URL" for option in ("json", "result-json", "out", "labels", "crops", "weights"))],
+)
+def test_a_url_in_the_wrong_place_gives_no_password_away(cli, arguments):
+    before = files()
+    status, _, err = cli("detect", *arguments.replace("URL", "http://me:hunter2@127.0.0.1:1/live").split())
+    assert (status, "hunter2" in err, "http://127.0.0.1:1/live is a URL" in err) == (2, False, True)
+    assert files() == before
 
 
 def test_json_alone_draws_nothing(cli):
@@ -151,7 +190,8 @@ def test_a_full_disk_loses_nothing(cli, flags):
 
 def test_the_modules_for_one_picture_import_nothing_heavy():
     code = """import sys
-import yolo_engine.cli.detect_report, yolo_engine.media.drawing as drawing, yolo_engine.media.images as images
+import yolo_engine.cli.detect_report, yolo_engine.cli.detect_progress, yolo_engine.cli.detect_stopping
+import yolo_engine.media.drawing as drawing, yolo_engine.media.images as images
 drawing.draw_boxes(images.SAMPLE, [[0, 0, 9, 9]], ["dog"], [0])
 print(*{"av", "matplotlib", "rich", "torch"} & set(sys.modules))"""
     root = Path(__file__).parents[2]
@@ -173,6 +213,9 @@ def test_a_name_that_is_not_utf8_is_listed(cli):
         ("toy.names --json old.json", "toy.names: not an image"),
         ("--json a/x.png", "would write over a/x.png"),
         ("--json toy.weights", "would write over toy.weights"),
+        ("a --json x.txt", "would write over x.txt"),
+        ("a --result-json x.txt", "would write over x.txt"),
+        ("toy.weights a --weights toy.weights", "given twice"),
         ("a old.json --json old.json", "also an input"),
         ("a --out old.json", "is a file"),
         ("a --conf 25", "from 0 to 1"),
@@ -190,6 +233,7 @@ def test_a_name_that_is_not_utf8_is_listed(cli):
 )
 def test_a_mistake_gets_one_message_and_changes_nothing(cli, arguments, message):
     Path("old.json").write_text("{}")
+    Path("x.txt").write_text("0 .5 .5 .1 .1")
     before = files()
     status, out, err = cli("detect", "toy.cfg", *arguments.split())
     assert (status, out, len(re.findall("^(?!compiling).+", err, re.MULTILINE))) == (2, "", 1)

@@ -127,7 +127,7 @@ def test_no_output_replaces_an_input(darknet):
     Path("a.jpg").rename("predictions.jpg")
     before = {file: file.read_bytes() for file in Path().iterdir()}
     assert "red: 90%" in darknet("test", *MODEL, "predictions.jpg").out
-    for name in (*MODEL, "obj.names", "c.jpg"):
+    for name in (*MODEL, "obj.names", "c.jpg", "list.txt", "b.txt"):
         assert darknet("test", *MODEL, "b.jpg", "-out", name).status == 2
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
 
@@ -189,6 +189,7 @@ def test_darknets_own_data_files_need_not_exist(darknet):
         (["test", "other.data", *MODEL[1:]], "other.data: no such file"),
         (["test", *MODEL, "missing.jpg"], "missing.jpg"),
         (["demo", *MODEL, "a.jpg"], "use detector test"),
+        (["demo", *MODEL, "-out_filename", "res.avi"], "ends in .mp4"),
         (["map", *MODEL, "-points", "40"], "0, 11 or 101"),
         (["calc_anchors", "obj.data", "-width", "416"], "needs -width and -height"),
     ],
@@ -196,6 +197,38 @@ def test_darknets_own_data_files_need_not_exist(darknet):
 def test_mistakes_are_refused_by_name(darknet, words, message):
     outcome = darknet(*words)
     assert outcome.status == 2 and message in outcome.err
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["URL", "test MODEL URL", "test MODEL", "demo obj.data one.cfg URL", "demo MODEL URL extra", "demo MODEL -c URL"],
+)
+def test_a_url_in_the_wrong_place_gives_no_password_away(darknet, words):
+    url = "http://me:hunter2@127.0.0.1:1/live"
+    status, out, err = darknet(*words.replace("MODEL", " ".join(MODEL)).replace("URL", url).split(), stdin=url.encode())
+    assert status and "hunter2" not in out + err and "http://127.0.0.1:1/live" in err
+
+
+@pytest.mark.parametrize(("image", "kept"), [(1, ["earlier"]), (3, ["a.jpg", "b.jpg"])])
+def test_ctrl_c_in_test_keeps_the_json_so_far(darknet, monkeypatch, image, kept):
+    seen = []
+
+    def lines(found, _):
+        seen.append(found)
+        return [signal.raise_signal(signal.SIGINT)] if len(seen) == image else []
+
+    monkeypatch.setattr("yolo_engine.cli.darknet_lines.detection_lines", lines)
+    Path("out.json").write_text('[{"filename": "earlier"}]')
+    assert darknet("test", *MODEL, "-out", "out.json", stdin=b"a.jpg\nb.jpg\nc.jpg\n").status == 130
+    assert [entry["filename"] for entry in json.loads(Path("out.json").read_text())] == kept
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(darknet, monkeypatch):
+    Path("obj.names").write_text("rød\ngreen\n", encoding="utf-8")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+        assert darknet("test", *MODEL, "a.jpg").status == 0
+    assert rb"r\xf8d: 90%" in output.buffer.getvalue()
 
 
 def test_help_lists_the_flags(darknet):

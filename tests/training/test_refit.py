@@ -62,18 +62,28 @@ def test_however_a_cfg_is_typed_only_its_values_change(shapes, newline, equals, 
 
 
 def test_the_next_command_names_weights_that_train_can_find(cli, shapes, tmp_path):
-    def start(cfg):
-        return cli("new", cfg, shapes, "--out", tmp_path / "new.cfg").out.split("--weights ")[1].strip()
+    def start(cfg, out):
+        return cli("new", cfg, shapes, "--out", tmp_path / out).out.split("--weights ")[1].strip()
 
     (tmp_path / "toy.weights").touch()
-    assert start(write_cfg(tmp_path)) == str(tmp_path / "toy.weights")
-    assert start("yolov3-tiny") == "yolov3-tiny"
+    assert start(write_cfg(tmp_path), "a.cfg") == str(tmp_path / "toy.weights")
+    assert start("yolov3-tiny", "b.cfg") == "yolov3-tiny"
 
 
 def test_too_few_sizes_of_box_keep_the_cfgs_anchors(cli, tmp_path):
     outcome = cli("new", write_cfg(tmp_path), write_dataset(tmp_path, 1, 1), "--out", tmp_path / "new.cfg")
     assert outcome.status == 0 and "too few for 2 anchors" in outcome.err
     assert "anchors=10,10,16,16" in (tmp_path / "new.cfg").read_text()
+
+
+@pytest.mark.parametrize("edited", ["new.cfg", "new.names"])
+def test_a_rerun_is_harmless_but_loses_no_edit(cli, shapes, tmp_path, edited):
+    command = "new", write_cfg(tmp_path), shapes, "--out", tmp_path / "new.cfg"
+    assert cli(*command).status == cli(*command).status == 0
+    mine = (tmp_path / edited).read_text().replace("max_batches=500", "max_batches=900").replace("red", "rot")
+    (tmp_path / edited).write_text(mine)
+    assert f"{edited} already exists" in cli(*command).err
+    assert (tmp_path / edited).read_text() == mine
 
 
 def test_no_input_and_no_other_names_file_is_overwritten(cli, tmp_path):

@@ -258,6 +258,15 @@ def test_a_json_target_that_would_lose_a_file_is_refused_before_training(train, 
         assert train("--json", target).status == 2 and not (tmp_path / "run").exists()
 
 
+def test_a_stray_world_size_is_ignored_and_an_incomplete_launch_is_explained(train, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    assert train("--until", 1).status == 0
+    monkeypatch.setenv("RANK", "0")
+    outcome = train(out="other")
+    assert outcome.status == 2 and "cannot be joined" in outcome.err
+
+
 def test_a_batch_of_one_is_pointed_out_or_refused_if_batch_norm_cannot_work(train):
     assert "a setting for detection" in train(net="batch=1").err
     outcome = train(net="subdivisions=4\nwidth=8\nheight=8", out="other")

@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from yolo_engine.errors import InputError
+from yolo_engine.media.feeds import redact, refuse_url
+
+THRESH = 0.25
 
 
 class Value(NamedTuple):
@@ -82,6 +85,7 @@ def usage(*commands: str) -> str:
 
 def parse(words: Sequence[str]) -> Words:
     """Raises `InputError`, naming the word, for whatever cannot be honoured."""
+    refuse_url(*words[:1])
     if not words or words[0] not in _COMMANDS:
         raise InputError(f"detector {f'has no command {words[0]!r}' if words else 'needs a command'}\n{usage()}")
     command, rest = words[0], iter(words[1:])
@@ -96,12 +100,15 @@ def parse(words: Sequence[str]) -> Words:
             raise InputError(f"detector {command} does not support {word}{advice}")
         else:
             flags.setdefault(word, _value(word, next(rest, "")) if word in _VALUES else True)  # the first counts
+    refuse_url(*(operands[:3] if command == "demo" else operands))
     if not sum(not name.startswith("[") for name in wanted) <= len(operands) <= len(wanted):
-        raise InputError(f"detector {command} takes {' '.join(wanted)}, not: {' '.join(operands) or 'nothing'}")
+        given = " ".join(redact(word) if "://" in word else word for word in operands)
+        raise InputError(f"detector {command} takes {' '.join(wanted)}, not: {given or 'nothing'}")
     return Words(command, operands, flags)
 
 
 def _value(flag: str, text: str) -> Any:
+    refuse_url(text)
     kind = _VALUES[flag]
     try:
         if kind.valid(value := kind.parse(text)):

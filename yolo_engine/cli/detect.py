@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from yolo_engine.cli.common import Cfg, Device, Fit, Half, Int8, Json, Names, RuntimeName, Size, Weights, parse_size
+from yolo_engine.errors import InputError
 
 
 def run(
@@ -67,16 +68,21 @@ def run(
     """Find objects in images and videos, list them and draw them."""
     from PIL.Image import DecompressionBombWarning
 
-    from yolo_engine.cli.detect_report import Report, stopping_cleanly, with_progress
+    from yolo_engine.cli.detect_progress import with_progress
+    from yolo_engine.cli.detect_report import Report
+    from yolo_engine.cli.detect_stopping import stopping_cleanly
     from yolo_engine.inference import Detector
     from yolo_engine.inference.job import Job
     from yolo_engine.inference.runtime import Selection
     from yolo_engine.inference.shards import join_shards
     from yolo_engine.inference.tiling import OVERLAP, AnyDetector, TiledDetector
+    from yolo_engine.media.feeds import refuse_url
     from yolo_engine.media.images import SAMPLE
     from yolo_engine.media.sources import find_sources
 
     warnings.simplefilter("ignore", DecompressionBombWarning)  # we hold images to a limit of our own
+    weights, sources = _split_weights(weights, sources or [])
+    refuse_url(cfg, weights, names, int8, out, labels, crops)
     selection = Selection(conf, iou, agnostic, max_detections, best_class, best_in_cell, clip=False)
     if not any((out, json_target, result_json, labels, save_labels, crops)):
         out = Path("detections")
@@ -103,6 +109,15 @@ def run(
                 list(results)  # empty: they go to the leader
     if report.skipped:
         raise typer.Exit(1)
+
+
+def _split_weights(weights: Path | None, sources: list[str]) -> tuple[Path | None, list[str]]:
+    """Darknet's order is `detect CFG WEIGHTS IMAGE`. Skipping that file as no image would run other weights."""
+    if not sources or not sources[0].lower().endswith(".weights"):
+        return weights, sources
+    if weights:
+        raise InputError("the weights are given twice; give them either after CFG or with --weights")
+    return Path(sources[0]), sources[1:]
 
 
 def _parse_classes(options: Sequence[str] | None, names: Sequence[str]) -> list[str] | None:

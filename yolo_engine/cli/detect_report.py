@@ -2,31 +2,24 @@
 
 import io
 import json
-import signal
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import typer
-
 from yolo_engine.cli.common import json_writer
+from yolo_engine.cli.json_target import check_json_target
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
 from yolo_engine.inference import outputs
 from yolo_engine.inference.detections import Detections
-from yolo_engine.inference.job import Job
 from yolo_engine.inference.shards import Outcome
-from yolo_engine.media.feeds import Feed
 from yolo_engine.media.gallery import Gallery
-from yolo_engine.media.images import IMAGE_SUFFIXES, SAMPLE
-from yolo_engine.media.sources import VIDEO_SUFFIXES, Source, is_video
-from yolo_engine.progress import progress_bar
-
-_NEVER_JSON = {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".cfg", ".weights", ".names"}
+from yolo_engine.media.images import SAMPLE
+from yolo_engine.media.sources import Source, is_video
 
 
 @dataclass
@@ -43,8 +36,7 @@ class Report:
         """Refuse now what would fail, or lose something, after a long run."""
         files = [Path(target) for target in (self.json_target, self.result_json) if target and target != "-"]
         for file in files:
-            if file.suffix.lower() in _NEVER_JSON:  # `detect yolov3 --json photo.jpg` takes the option for a switch
-                raise InputError(f"JSON would write over {file}; follow the option with the name of a .json file")
+            check_json_target(file)
         if str(self.result_json) == "-":
             raise InputError("--result-json takes the name of a file; for standard output, use --json -")
         if len({file.resolve() for file in files}) < len(files):
@@ -114,65 +106,3 @@ class Report:
             notice(f"wrote {self._labelled} label file(s){kept}")
         if self.skipped:
             notice(f"{self.skipped} of {len(self.sources)} sources could not be read in full")
-
-
-def with_progress(
-    results: Iterable[tuple[Source, Outcome]], sources: Sequence[Source], job: Job
-) -> Generator[tuple[Source, Outcome], None, None]:
-    """On a terminal, show a bar for the sources and one for the frames of a video, each with its speed."""
-    if not sys.stderr.isatty() or (len(sources) == 1 and not is_video(sources[0])):  # Rich is slow to import
-        yield from results
-        return
-    from rich.progress import MofNCompleteColumn, TextColumn
-
-    with progress_bar(MofNCompleteColumn(), TextColumn("{task.fields[speed]}")) as bar:
-        overall = bar.add_task("Detecting", total=len(sources), visible=len(sources) > 1, speed="")
-        frames = bar.add_task("", visible=False, speed="")
-        current, began, count = None, time.monotonic(), 0
-        for source, outcome in results:
-            if source is not current:
-                bar.advance(overall, current is not None)
-                if is_video(source) or (current is not None and is_video(current)):
-                    bar.remove_task(frames)
-                    name = typer.format_filename(source.name if isinstance(source, Path) else str(source))
-                    frames = bar.add_task(name, total=job.frames, visible=is_video(source), speed="")
-                    began, count = time.monotonic(), -1
-                current = source
-            count += 1
-            rate = count / max(time.monotonic() - began, 1e-3)
-            if is_video(source):
-                bar.update(frames, advance=1, speed=f"{rate:.1f} frames/s")
-            else:
-                bar.update(overall, speed=f"{rate:.1f} images/s")
-            yield source, outcome
-
-
-@contextmanager
-def stopping_cleanly(job: Job, sources: Sequence[Source]) -> Iterator[None]:
-    """Make Ctrl-C end the job between two frames, with exit status 130, and say what it saved.
-
-    SIGTERM does the same where a camera or stream is read, as that is how a service is stopped. Otherwise it abandons
-    the unfinished files, so that they replace nothing.
-    """
-
-    def handle(number: int, _: object) -> None:
-        if number == signal.SIGTERM and not any(isinstance(source, Feed) for source in sources):
-            raise SystemExit(128 + number)
-        if job.stop.is_set() and not any(map(is_video, sources)):  # impatience must not cost a recording
-            raise KeyboardInterrupt
-        job.stop.set()
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    except (KeyboardInterrupt, ConnectionError):
-        if not job.stop.is_set():
-            raise
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-    for what in job.saved():
-        notice(f"saved {typer.format_filename(what)}")
-    if job.stop.is_set():
-        raise typer.Exit(130)

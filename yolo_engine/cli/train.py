@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from yolo_engine.cli.common import Cfg, Data, Device, Json, write_json
-from yolo_engine.errors import InputError
 from yolo_engine.files import refuse_overwrite
 
 if TYPE_CHECKING:
@@ -32,12 +31,12 @@ def run(
     json: Json = None,
 ) -> None:
     """Train a model as its cfg says. Under torchrun, the same command uses many GPUs or machines."""
+    from yolo_engine.cli.json_target import check_json_target
     from yolo_engine.training.run import Options, train
 
     if json and json != "-":
         refuse_overwrite(json, [cfg, data, *filter(None, [weights])])
-        if Path(json).suffix.lower() != ".json" and Path(json).is_file():  # a label, a list or an image, perhaps
-            raise InputError(f"--json would write over {json}; give a .json file, or - for standard output")
+        check_json_target(json)
     options = Options(weights, resume, split, val_split, out, seed, device, amp, val_every, until)
     outcome = train(cfg, data, options)
     if outcome is None:

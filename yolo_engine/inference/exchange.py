@@ -17,6 +17,7 @@ from yolo_engine.errors import InputError
 from yolo_engine.inference.detections import Detections
 
 _PATIENCE = timedelta(days=7)  # one video may take hours. A process that dies is noticed at once, by its socket
+_PARTING_SECONDS = 10
 
 
 class _Found(msgspec.Struct, array_like=True):
@@ -33,10 +34,10 @@ _Message = _Found | bytes | None  # a result, an error's text, or the end of one
 
 
 @contextmanager
-def connected() -> Iterator[tuple[int, int]]:
+def connected(backend: str = "gloo", patience: timedelta = _PATIENCE) -> Iterator[tuple[int, int]]:
     """Join the process group, and yield this process's rank and the group's size."""
     try:
-        distributed.init_process_group("gloo", timeout=_PATIENCE)
+        distributed.init_process_group(backend, timeout=patience)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"WORLD_SIZE is set, but the other processes cannot be joined: {error}") from None
     try:
@@ -74,13 +75,20 @@ def send(groups: Iterable[Iterable[Detections | InputError]]) -> None:
         except Exception as error:
             sent.set_exception(error)
 
-    threading.Thread(target=forward, daemon=True).start()  # a daemon, so that a process that fails can exit
-    for group in groups:
-        for outcome in group:
-            spool.put(msgspec.msgpack.encode(_pack(outcome)))
-            if sent.done():
-                sent.result()
-        spool.put(msgspec.msgpack.encode(None))
+    sender = threading.Thread(target=forward, daemon=True)  # a daemon, so that a process that fails can exit
+    sender.start()
+    try:
+        for group in groups:
+            for outcome in group:
+                spool.put(msgspec.msgpack.encode(_pack(outcome)))
+                if sent.done():
+                    sent.result()
+            spool.put(msgspec.msgpack.encode(None))
+    except KeyboardInterrupt:
+        # Rank 0 is stopping too, which ends the thread's wait. If that came as Python exits, the process would abort.
+        spool.put(b"")
+        sender.join(_PARTING_SECONDS)
+        raise
     spool.put(b"")
     sent.result()
     spool.file.close()

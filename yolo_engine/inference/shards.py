@@ -120,10 +120,15 @@ def outcomes(detector: "AnyDetector", paths: Iterable[PathLike], **options: Any)
     yield from errors
 
 
+def is_alone() -> bool:
+    """Whether no launcher started others beside this process. Some clusters set WORLD_SIZE for every job."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or "RANK" not in os.environ
+
+
 @contextmanager
 def join_shards() -> Iterator[Shard]:
     """Meet the other processes that torchrun's environment variables describe, if there are any."""
-    if os.environ.get("WORLD_SIZE", "1") == "1" or "RANK" not in os.environ:
+    if is_alone():
         yield Shard()
         return
     from yolo_engine.inference import exchange

@@ -4,9 +4,11 @@ import os
 import re
 from dataclasses import dataclass
 
+from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
+_SCHEME = re.compile(r"\s*[a-z][a-z0-9+.-]+:[/\\]", re.IGNORECASE)  # what is left of :// in a Path
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,3})|(/dev/v4l/.+|video=.+)")
 _VALUE = re.compile(r"=(?![0-9]{1,2}(?:&|$))[^&]*")  # all but the likes of channel=1
 
@@ -39,6 +41,14 @@ class Feed:
 
     def __repr__(self) -> str:
         return f"<Feed {self}>"
+
+
+def refuse_url(*names: PathLike | None) -> None:
+    """Raise for a URL that was given as a file, before a message quotes it or a folder is named after it."""
+    for name in (os.fspath(name) for name in names if name):
+        if _SCHEME.match(name) and not os.path.lexists(name):
+            shown = redact(re.sub(r":[/\\]+", "://", name.strip(), count=1))
+            raise InputError(f"{shown} is a URL, but stands where the name of a file or folder belongs")
 
 
 def redact(address: str) -> str:

@@ -7,19 +7,18 @@ from a user's own file wherever it lies, both when a folder is searched for inpu
 import hashlib
 import os
 from collections.abc import Sequence
-from io import BytesIO
 from itertools import count
 from pathlib import Path
 
 from PIL import Image
 
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike, atomic_path
+from yolo_engine.files import PathLike
 from yolo_engine.media.feeds import Feed
+from yolo_engine.media.images import save_jpeg
 
 _MARK = b"Annotated by yolo-engine, source "
 _MARK_REACH = 96  # bytes from a file's start or end; in a JPEG the comment follows the 20-byte JFIF header
-_JPEG_MAX_SIDE = 65_500
 _STEM_BYTES = 220  # leaves room for our endings within the usual 255
 
 
@@ -67,12 +66,8 @@ class Gallery:
 
 
 def save_annotated(picture: Image.Image, path: Path, source: PathLike | Feed) -> None:
-    """Write the annotated `picture` of `source`. One too long for JPEG is shrunk, in place, to fit."""
-    picture.thumbnail((_JPEG_MAX_SIDE, _JPEG_MAX_SIDE))
-    # In memory first: given a file, Pillow takes the short write of a full disk for success.
-    picture.save(encoded := BytesIO(), "JPEG", quality=90, comment=_mark(source))
-    with atomic_path(path) as draft:
-        draft.write_bytes(encoded.getbuffer())
+    """Write the annotated `picture` of `source`, with its mark."""
+    save_jpeg(picture, path, _mark(source))
 
 
 def video_mark(source: PathLike | Feed) -> bytes:

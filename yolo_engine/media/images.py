@@ -1,16 +1,18 @@
-"""Files, PIL images and arrays as upright 8-bit pixels."""
+"""Files, PIL images and arrays as upright 8-bit pixels, and pictures as files."""
 
 import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike
+from yolo_engine.files import PathLike, atomic_path
+from yolo_engine.media.feeds import refuse_url
 
 ImageSource = PathLike | Image.Image | np.ndarray
 
@@ -48,6 +50,7 @@ _TURNS = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 _STRIP_PIXELS = 1 << 16
+_JPEG_MAX_SIDE = 65_500
 
 
 def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
@@ -75,8 +78,18 @@ def image_size(path: PathLike) -> tuple[int, int]:
         return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
 
 
+def save_jpeg(picture: Image.Image, path: PathLike, comment: bytes = b"") -> None:
+    """Write atomically. A picture too long for JPEG is shrunk, in place, to fit."""
+    picture.thumbnail((_JPEG_MAX_SIDE, _JPEG_MAX_SIDE))
+    # In memory first: given a file, Pillow takes the short write of a full disk for success.
+    picture.save(encoded := BytesIO(), "JPEG", quality=90, comment=comment)
+    with atomic_path(path) as draft:
+        draft.write_bytes(encoded.getbuffer())
+
+
 @contextmanager
 def _opened(path: PathLike) -> Iterator[Image.Image]:
+    refuse_url(path)
     # Given a name instead of a file, Pillow maps uncompressed TIFFs into memory and scrambles the rotated ones.
     with _explained(path), Path(path).open("rb") as file, Image.open(file, formats=tuple(_FORMATS)) as image:
         yield image

@@ -1,10 +1,7 @@
 """The loop around a trainer: step, validate, save, report."""
 
-import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -14,6 +11,7 @@ from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation import evaluate
 from yolo_engine.inference import Detector
 from yolo_engine.progress import progress_bar
+from yolo_engine.signals import on_stop
 from yolo_engine.training.checkpoint import RunState, write_checkpoint
 from yolo_engine.training.data import RunData
 from yolo_engine.training.folder import RunFolder
@@ -61,9 +59,10 @@ class Loop:
         self.recent: list[float] = []  # losses since the last report
 
     def complete(self) -> Outcome:
-        """Train to the end, or until a signal asks for a stop."""
+        """Train to the end. A signal stops it once the step is saved, and a second one at once."""
+        stop = threading.Event()
         try:
-            with _stop_requests() as stop:
+            with on_stop(lambda _: stop.set(), once=True):
                 if self.team.leads:
                     self._open()
                 interrupted = self._loop(stop)
@@ -167,26 +166,3 @@ class Loop:
             f"{self.recipe.batch / pace:.1f} images/s, {timedelta(seconds=round(pace * (self.end - step)))} left"
         )
         self.recent.clear()
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C or SIGTERM into an event, so that the step can end and be saved. A second acts at once."""
-    stop = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.getsignal(number) for number in numbers}
-
-    def restore() -> None:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-    def request(*_: object) -> None:
-        stop.set()
-        restore()
-
-    for number in numbers:
-        signal.signal(number, request)
-    try:
-        yield stop
-    finally:
-        restore()

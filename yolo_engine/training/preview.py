@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from yolo_engine.data.loader import Batch
-from yolo_engine.files import atomic_path
 from yolo_engine.media.drawing import draw_boxes
+from yolo_engine.media.images import save_jpeg
 
 GAP = 4
 
@@ -25,6 +24,4 @@ def save_preview(batch: Batch, names: Sequence[str], path: Path) -> None:
         boxes, class_ids = batch.boxes[batch.images == index], batch.class_ids[batch.images == index]
         tile = draw_boxes(pixels, boxes * ([width, height] * 2), [names[i] for i in class_ids], class_ids)
         sheet.paste(tile, (index % columns * (width + GAP), index // columns * (height + GAP)))
-    sheet.save(encoded := BytesIO(), "JPEG", quality=90)  # given a file, Pillow overlooks a full disk
-    with atomic_path(path) as draft:
-        draft.write_bytes(encoded.getvalue())
+    save_jpeg(sheet, path)

@@ -50,21 +50,27 @@ def refit(source: Architecture, dataset: Dataset, out: Path) -> Refit:
 
 
 def save(result: Refit, source: Architecture, dataset: Dataset) -> tuple[Path, Path]:
-    """Write the cfg, and the names beside it. Returns both paths."""
+    """Write the cfg, and the names beside it. Returns both paths.
+
+    Neither replaces a file that says something else: it may hold edits, or the anchors that weights were trained with.
+    """
     cfg = result.architecture.path
     if cfg.suffix.lower() != ".cfg":
         raise InputError(f"{cfg}: --out names the new cfg, so it must end in .cfg")
     names = cfg.with_suffix(".names")
     refuse_overwrite(cfg, [source.path])
+    content = result.text.encode("utf-8", "surrogateescape")
+    if cfg.is_file() and cfg.read_bytes() not in (content, b""):
+        raise InputError(f"{cfg} already exists with other settings; delete it, or choose another name for --out")
     listed = tuple(read_names(names)) if names.exists() else None
     if listed != result.names and (dataset.named or len(listed or ()) != len(result.names)):
         refuse_overwrite(names, [source.path.with_suffix(".names"), *dataset.index_files])
-        if listed is not None and not cfg.exists():
+        if listed is not None:
             raise InputError(f"{names} already exists and lists other classes; choose another name for --out")
         with atomic_path(names) as draft:
             draft.write_text("".join(f"{name}\n" for name in result.names), encoding="utf-8")
     with atomic_path(cfg) as draft:
-        draft.write_bytes(result.text.encode("utf-8", "surrogateescape"))
+        draft.write_bytes(content)
     return cfg, names
 
 

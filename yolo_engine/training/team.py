@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, distributed
 
 from yolo_engine.errors import InputError
-from yolo_engine.inference.shards import Shard
+from yolo_engine.inference.exchange import connected
+from yolo_engine.inference.shards import Shard, is_alone
 from yolo_engine.inference.torch_runtime import choose_device
 
 T = TypeVar("T")
@@ -55,17 +56,17 @@ class Team:
         return values
 
     def from_leader(self, job: Callable[[], T]) -> T:
-        """Run `job` in the leader and give every process its result, or its `InputError`."""
+        """Run `job` in the leader and give every process its result, or the `InputError` or `OSError` it raised."""
         if self.size == 1:
             return job()
         outcome: list[Any] = [None]
         if self.leads:
             try:
                 outcome[0] = job()
-            except InputError as error:
+            except (InputError, OSError) as error:
                 outcome[0] = error
         distributed.broadcast_object_list(outcome)
-        if isinstance(outcome[0], InputError):
+        if isinstance(outcome[0], Exception):
             raise outcome[0]
         return outcome[0]
 
@@ -86,16 +87,13 @@ class Team:
 def assemble(device_name: str | None) -> Iterator[Team]:
     """Join torchrun's other processes, if there are any. Each takes the GPU of its local rank."""
     device = choose_device(device_name)
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if is_alone():
         yield Team(device)
         return
     if device.type == "cuda":
         if device.index is not None:
             raise InputError("under torchrun each process takes a GPU of its own; choose them by CUDA_VISIBLE_DEVICES")
-        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-    try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+    with connected("nccl" if device.type == "cuda" else "gloo", PATIENCE) as (rank, size):
+        yield Team(device, rank, size)
