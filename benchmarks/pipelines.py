@@ -50,8 +50,7 @@ def plain_ncnn(architecture, weights, path):
     for node in in_order(outputs):
         if len(node.inputs) == 1 and readers[node.inputs[0]] == 1:
             rewrites._fuse_activation(node, node.inputs[0])
-    with path.open("wb") as file:
-        write_model(outputs, file)
+    write_model(outputs, path)
     model = Model(path)
     return lambda blob: model.run(blob[0], cores())
 

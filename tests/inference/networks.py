@@ -12,6 +12,8 @@ _MORE = {
     "spp": f"{_WIDE} {_SPP.format(5, 9, 13)} [route] layers=-1,-3,-5,0",
     "spp, largest first": f"{_WIDE} {_SPP.format(13, 7, 5)} [route] layers=-1,-3,-5,0",
     "padded pools": f"{_WIDE} [max] size=2 stride=1 [max] size=2 stride=2 [max] size=3 stride_x=2 stride_y=1",
+    "pool of one cell": "[avgpool] [maxpool] size=2 stride=2",
+    "implicit alone": "[implicit] filters=3",
     "average pool": "[local_avgpool] size=3 stride=2",
     "depth pool": f"{_WIDE} [maxpool] maxpool_depth=1 out_channels=4",
     "antialiasing": f"{_WIDE} stride=2 antialiasing=1 [maxpool] stride=2 antialiasing=2",

@@ -169,3 +169,26 @@ def test_a_stream_has_as_many_lanes_as_cores_and_memory_allow(cfg, monkeypatch, 
     errors, sources = [], iter([*SCENES[:5], "missing.jpg", *SCENES[5:]])
     results = detector.stream(sources, on_error=lambda source, _: errors.append(source))
     assert [(found.width, len(errors)) for found in results] == [(s.shape[1], n > 4) for n, s in enumerate(SCENES)]
+
+
+def test_a_source_that_fails_loses_none_of_what_it_gave(detector):
+    def camera():
+        yield from SCENES
+        raise ConnectionError
+
+    widths = []
+    with pytest.raises(ConnectionError):
+        for found in detector.stream(camera()):
+            widths.append(found.width)
+    assert widths == [scene.shape[1] for scene in SCENES]
+
+
+def test_batches_of_one_are_answered_before_the_next_is_asked_for(detector):
+    given = []
+    stream = detector.stream((given.append(scene) or scene for scene in SCENES), batch_size=1)
+    assert [len(given) for _ in stream] == list(range(1, len(SCENES) + 1))
+
+
+def test_names_by_id_and_one_number_for_the_size(cfg):
+    detector = Detector(cfg, names={1: "b", 0: "a"}, size=np.int64(64), device="cpu")
+    assert (detector.names, detector.architecture.input) == (("a", "b"), (3, 64, 64))

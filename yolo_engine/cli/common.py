@@ -38,8 +38,20 @@ RuntimeName = Annotated[
 Int8 = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Run in 8-bit integers, with the scales that `calibrate` wrote.")
 ]
+
+
+def spare_model_files(output: str | Path | None) -> str | Path | None:
+    """A model's files may be found without being named, and JSON has no business under their suffixes."""
+    if output and Path(output).suffix.lower() in (".cfg", ".weights", ".names"):
+        raise InputError(f"the JSON would write over {output}; give the name of a .json file")
+    return output
+
+
 Json = Annotated[
-    str | None, typer.Option("--json", metavar="FILE", help="Write the result as JSON; - is standard output.")
+    str | None,
+    typer.Option(
+        "--json", metavar="FILE", help="Write the result as JSON; - is standard output.", callback=spare_model_files
+    ),
 ]
 
 

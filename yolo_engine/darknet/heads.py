@@ -58,9 +58,8 @@ def _masked(site: Site, **settings: Any) -> HeadLayer:
     mask = section.integers("mask", range(_num(section)))
     nms = section.choice("nms_kind", ("default", "greedynms", "diounms", "cornersnms"), "default")
     # Despite its name, greedynms is DIoU-NMS with a fixed exponent (box_diou in AlexeyAB's box.c).
-    diou_beta = {"greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, low=1e-6 if nms == "diounms" else 0)}.get(
-        nms
-    )
+    beta = section.number("beta_nms", 0.6, low=1e-6 if nms == "diounms" else 0)
+    diou_beta = {"greedynms": 0.6, "diounms": beta}.get(nms)
     return _anchored(site, mask, diou_beta, scale_x_y=section.number("scale_x_y", 1), **settings)
 
 

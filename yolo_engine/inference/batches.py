@@ -45,23 +45,29 @@ def map_frames(
 
 
 def read_batches(
-    sources: Iterable[ImageSource], channels: int, size: int, on_error: ErrorHandler | None
+    sources: Iterable[ImageSource], channels: int, size: int, on_error: ErrorHandler | None, *, ahead: bool = True
 ) -> Iterator[list[Frame]]:
-    """Yield batches of up to `size` frames while threads decode the next.
+    """Yield batches of up to `size` frames while, with `ahead`, threads decode the next.
 
     An unreadable source ends the batch before it, so its error is handled or raised in its turn.
     """
     batch: list[Frame] = []
-    for source, result in _ahead(lambda frame: frame, sources, channels, min(size, os.cpu_count() or 1), size + 1):
-        if isinstance(result, Frame):
-            batch.append(result)
-            if len(batch) < size and sum(frame.pixels.nbytes for frame in batch) < BATCH_BYTES:
-                continue
+    threads, depth = min(size, os.cpu_count() or 1), size + 1 if ahead else 1
+    try:
+        for source, result in _ahead(lambda frame: frame, sources, channels, threads, depth):
+            if isinstance(result, Frame):
+                batch.append(result)
+                if len(batch) < size and sum(frame.pixels.nbytes for frame in batch) < BATCH_BYTES:
+                    continue
+            if batch:
+                yield batch
+                batch = []
+            if isinstance(result, InputError):
+                _handle(source, result, on_error)
+    except Exception:  # of `sources`: what it gave before is answered first
         if batch:
             yield batch
-            batch = []
-        if isinstance(result, InputError):
-            _handle(source, result, on_error)
+        raise
     if batch:
         yield batch
 
@@ -77,7 +83,8 @@ def _ahead(
 ) -> Iterator[tuple[ImageSource, T | InputError]]:
     """Keep up to `depth` sources under way; fewer while the images are large.
 
-    Whatever is ready is yielded before the next source is asked for, since a camera may be slow to give it.
+    Whatever is ready is yielded before the next source is asked for, since a camera may be slow to give it. If
+    `sources` raises, that comes after the results of those that it gave.
     """
     pool = ThreadPoolExecutor(threads, thread_name_prefix="yolo_engine")
     pending: deque[tuple[ImageSource, Future[T | InputError]]] = deque()
@@ -100,8 +107,18 @@ def _ahead(
         source, future = pending.popleft()
         return source, future.result()
 
+    failure = None
+
+    def until_failure() -> Iterator[ImageSource]:
+        nonlocal failure
+        try:
+            for source in sources:  # noqa: UP028 (`yield from` would close the caller's generator with ours)
+                yield source
+        except Exception as error:
+            failure = error
+
     try:
-        for source in sources:
+        for source in until_failure():
             # Cameras and PIL's ImageSequence refill one object, so its pixels are taken before the next is asked for.
             own = source.copy() if isinstance(source, np.ndarray) else source
             taken = None if isinstance(source, str | os.PathLike) else read(own)
@@ -110,5 +127,7 @@ def _ahead(
                 yield oldest()
         while pending:
             yield oldest()
+        if failure:
+            raise failure
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

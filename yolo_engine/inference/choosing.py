@@ -42,9 +42,10 @@ def open_runtime(
             if insists:
                 raise InputError(f"ncnn cannot run {architecture.path}: {error}") from None
             notice(f"ncnn cannot run {architecture.path} ({error}), so torch does, more slowly")
-    from yolo_engine.inference.torch_runtime import choose_device, runtime_for
+    from yolo_engine.inference.torch_runtime import choose_device, runtime_for, survive_fork
     from yolo_engine.nn import Network
 
+    survive_fork()
     place = choose_device(device)
     return runtime_for(Network(architecture, weights).fuse().to(place), letterbox, half)
 

@@ -16,7 +16,7 @@ from yolo_engine.inference.batches import ErrorHandler, Frame, map_frames, read_
 from yolo_engine.inference.choosing import open_runtime
 from yolo_engine.inference.detections import Detections
 from yolo_engine.inference.names import Classes, Names, class_mask, class_names
-from yolo_engine.inference.runtime import Runtime, Selection
+from yolo_engine.inference.runtime import Runtime, Selection, both_sides
 from yolo_engine.media.images import ImageSource
 from yolo_engine.media.sources import find_images
 
@@ -56,7 +56,7 @@ class Detector:
         runtime: str | None = None,
         int8: PathLike | None = None,
     ) -> None:
-        self._describe(Architecture.from_cfg(cfg, (size, size) if isinstance(size, int) else size), names, fit)
+        self._describe(Architecture.from_cfg(cfg, both_sides(size)), names, fit)
         weights = zoo.find_weights(self.architecture) if weights is None else weights
         self.weights = Path(weights)
         self._runtime = open_runtime(
@@ -123,8 +123,8 @@ class Detector:
 
         `sources` is any iterable of images, even an endless one, or one folder or pattern. An unreadable image raises
         `InputError` in its turn or, with `on_error`, is passed to `on_error(source, error)` and yields nothing.
-        `keep_images` puts the pixels in each result's `image`. `batch_size=1` runs one image at a time on all the
-        cores, for the least delay; by default the runtime chooses what gives the most images a second.
+        `keep_images` puts the pixels in each result's `image`. `batch_size=1` answers each image, on all the
+        cores, before it asks for the next; by default the runtime chooses what gives the most images a second.
         """
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size is a whole number from 1 up, not {batch_size}")
@@ -137,7 +137,7 @@ class Detector:
         detect = self._job(runtime, keep_images, conf, iou, **options)
         if runtime.lanes > 1:
             return map_frames(lambda frame: detect([frame])[0], images, channels, runtime.lanes, on_error)
-        batches = read_batches(images, channels, batch_size or runtime.batch_size, on_error)
+        batches = read_batches(images, channels, batch_size or runtime.batch_size, on_error, ahead=batch_size != 1)
         return (found for batch in batches for found in detect(batch))
 
     def _job(

@@ -1,7 +1,7 @@
 """A model's class names, and the classes that a caller picks from them."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 import numpy as np
@@ -11,7 +11,7 @@ from yolo_engine.darknet import Architecture, read_names
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 
-Names = PathLike | Sequence[str]
+Names = PathLike | Sequence[str] | Mapping[int, str]
 Classes = Iterable[str | int] | str | int | None
 
 
@@ -20,6 +20,10 @@ def class_names(architecture: Architecture, names: Names | None) -> tuple[str, .
     names = zoo.find_names(architecture) if names is None else names
     if names is None:
         return tuple(map(str, range(architecture.classes)))
+    if isinstance(names, Mapping):
+        if set(names) != set(range(len(names))):
+            raise InputError(f"the keys of names must be the class ids, 0 to {architecture.classes - 1}")
+        names = [names[class_id] for class_id in range(len(names))]
     origin, listed = (names, read_names(names)) if isinstance(names, str | os.PathLike) else ("names", names)
     if len(listed) != architecture.classes:
         raise InputError(

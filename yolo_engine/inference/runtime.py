@@ -10,7 +10,7 @@ import numpy as np
 from yolo_engine import ops
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
-from yolo_engine.ops.types import BoxBatch
+from yolo_engine.ops.types import BoxBatch, Size
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,16 @@ class Selection:
         cap = self.max_detections
         if cap is not None and (not isinstance(cap, Integral) or cap < 1):
             raise InputError(f"max_detections is a whole number from 1 up, not {cap}")
+
+
+def both_sides(size: int | Size | None) -> Size | None:
+    """Width and height, from one number or two."""
+    if size is None:
+        return None
+    sides = np.ravel(size)
+    if sides.size not in (1, 2) or sides.dtype.kind not in "iu":
+        raise InputError(f"size is one whole number, or (width, height), not {size!r}")
+    return int(sides[0]), int(sides[-1])
 
 
 class Runtime:

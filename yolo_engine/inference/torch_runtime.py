@@ -26,6 +26,12 @@ def choose_device(name: "str | torch.device | None") -> torch.device:
     return torch.device(name)
 
 
+def survive_fork() -> None:
+    """Call before torch computes on the CPU: in a forked process, it hangs on more than one thread."""
+    if backend.forked():
+        torch.set_num_threads(1)
+
+
 def _batch_size(architecture: Architecture, device: torch.device) -> int:
     """As many images as keep the largest layer output within a budget.
 
@@ -62,6 +68,7 @@ class TorchRuntime(Runtime):
         self.batch_size = _batch_size(self.architecture, self.device)
 
     def forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
+        survive_fork()
         # A caller's autocast, as in a training loop, must not lower the precision of the answers.
         exact = without_tf32() if self.device.type == "cuda" else nullcontext()
         with exact, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):

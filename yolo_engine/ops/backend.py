@@ -114,9 +114,14 @@ def _gpu_at(device: Any) -> ModuleType | None:
     return None
 
 
+def forked() -> bool:
+    """Whether this process is a fork, in which GNU OpenMP would wait for its parent's threads for ever."""
+    return os.getpid() != _pid
+
+
 def threads() -> int:
     """As many threads as torch may use or, if it is not loaded, as OMP_NUM_THREADS or the processor allows."""
-    if _alone.get() or os.getpid() != _pid:  # after a fork, GNU OpenMP would wait for its threads for ever
+    if _alone.get() or forked():
         return 1
     count = getattr(sys.modules.get("torch"), "get_num_threads", None)
     if count:

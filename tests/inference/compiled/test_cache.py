@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -66,8 +67,8 @@ def test_a_cut_entry_is_made_again(cfg, folder, kept):
 
 
 def test_an_interrupted_run_leaves_nothing(cfg, folder, monkeypatch):
-    def interrupt(outputs, file):
-        file.write(b"half")
+    def interrupt(outputs, path):
+        path.write_bytes(b"half")
         raise KeyboardInterrupt
 
     monkeypatch.setattr(building, "write_model", interrupt)
@@ -117,3 +118,40 @@ def test_tidying_drops_the_least_used_and_old_drafts(tmp_path, monkeypatch):
     cache.mark_used(tmp_path / "c.model")
     cache.tidy(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"a.model", "c.model", ".new.part.model", "notes.txt"}
+
+
+def test_a_damaged_entry_is_made_again(cfg, folder):
+    first = scores(cfg)
+    [entry] = folder.iterdir()
+    with entry.open("r+b") as file:
+        file.seek(100)
+        file.write(bytes(100))
+    assert scores(cfg) == first
+
+
+def test_weights_that_diverged_are_reported_on_every_run(cfg, caplog):
+    weights = cfg.with_suffix(".weights")
+    weights.write_bytes(weights.read_bytes()[:-4] + np.float32("nan").tobytes())
+    for _ in range(2):
+        caplog.clear()
+        Detector(cfg, device="cpu")
+        assert "NaN" in caplog.text
+
+
+def test_a_detector_can_be_sent_to_another_process(cfg):
+    twin = pickle.loads(pickle.dumps(Detector(cfg, device="cpu")))
+    assert twin(IMAGE, conf=0.1, iou=1).scores.tolist() == scores(cfg)
+
+
+def test_a_forked_process_can_compile_and_detect(cfg):
+    code = f"""
+import multiprocessing, numpy, torch
+from yolo_engine import Detector
+torch.set_num_threads(2)
+def count(options):
+    return len(Detector({str(cfg)!r}, device="cpu", **options)(numpy.zeros((9, 9), "u1"), conf=0, iou=1))
+count(dict(size=256, runtime="torch"))
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map_async(count, [dict(size=256), dict(size=256, runtime="torch")]).get(60))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[5120, 5120]"

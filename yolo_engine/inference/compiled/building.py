@@ -4,6 +4,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import ncnn
 import numpy as np
 
 from yolo_engine.darknet import Architecture, check_weights
@@ -23,10 +24,12 @@ def load_model(architecture: Architecture, weights: Path, int8: Path | None, thr
     check_weights(architecture, weights)
     digest = cache.digest([weights])
     ranges = read_ranges(int8, architecture, digest) if int8 else None
-    path = cache.entry(architecture, digest, ranges)
+    path = cache.entry(architecture, digest, (ranges, ncnn.__version__))
     with suppress(OSError, ValueError):
         model = Model(path)
         cache.mark_used(path)
+        if not model.finite:
+            notice(f"{weights} holds NaN or infinity, as after training that diverged; try an earlier file")
         return model
     notice(f"compiling {architecture.path.name}{' in int8' if ranges else ''}; this happens once for these weights")
     try:
@@ -46,8 +49,10 @@ def load_model(architecture: Architecture, weights: Path, int8: Path | None, thr
 def traced_graph(architecture: Architecture, weights: Path) -> tuple[list[Node], np.ndarray, list[np.ndarray]]:
     """The rewritten graph's outputs, a seeded image, and what torch makes of it."""
     from yolo_engine.inference.compiled.tracing import trace
+    from yolo_engine.inference.torch_runtime import survive_fork
     from yolo_engine.nn import Network
 
+    survive_fork()
     image = np.random.default_rng(0).random((1, *architecture.input), np.float32)
     outputs, expected = trace(Network(architecture, weights).fuse(), image)
     rewrite(outputs)
@@ -59,8 +64,7 @@ def _compile(architecture: Architecture, weights: Path, ranges: Ranges | None, t
     outputs, image, expected = traced_graph(architecture, weights)
     if ranges:
         quantize(outputs, ranges)
-    with path.open("wb") as file:
-        write_model(outputs, file)
+    write_model(outputs, path)
     del outputs  # and with them torch's copy of the weights
     model = Model(path)
     for ours, theirs in zip(model.run(image, threads), expected, strict=True):

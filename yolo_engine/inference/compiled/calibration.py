@@ -34,8 +34,7 @@ def calibrate(
     if not layers:
         raise InputError(f"{architecture.path} has no convolution that would be faster in int8")
     with tempfile.TemporaryDirectory() as folder:
-        with Path(folder, "probe").open("wb") as file:
-            write_model([node.inputs[0] for node in layers], file)
+        write_model([node.inputs[0] for node in layers], Path(folder, "probe"))
         probe = Model(Path(folder, "probe"))
     counts, size = np.zeros((len(layers), _BINS), np.int64), (architecture.input.width, architecture.input.height)
     for image in images:

@@ -2,10 +2,13 @@
 
 import json
 import math
+import mmap
 import os
 import struct
+import tempfile
 import threading
 import weakref
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,42 +19,64 @@ import numpy as np
 from yolo_engine.inference.compiled.graph import INPUT, Node, Unsupported, in_order, write_graph
 from yolo_engine.inference.compiled.rewrites import prepared_bytes
 
-_LENGTH = struct.Struct("<Q")  # of the arrays; the file ends with it
+_ENDING = struct.Struct("<QI")  # the length of the arrays, and the CRC-32 of all that comes before
+_BLOCK = 1 << 18
 _LIVE_OUTPUTS = 5  # a run's memory, in units of its largest layer output
 # On by default wherever the processor has them.
 _LOWER_PRECISION = "use_fp16_arithmetic use_fp16_packed use_fp16_storage use_bf16_packed use_bf16_storage"
 
 
-def write_model(outputs: Sequence[Node], file: BinaryIO) -> None:
+def write_model(outputs: Sequence[Node], path: Path) -> None:
     """Write the graph that ends in `outputs`."""
-    text, names = write_graph(outputs, file)
-    nodes, length = in_order(outputs), file.tell()
-    description = {
-        "graph": text,
-        "outputs": names,
-        "prepared_bytes": prepared_bytes(nodes),
-        "run_bytes": 4 * _LIVE_OUTPUTS * max(math.prod(node.shape) for node in nodes),
-    }
-    file.write(json.dumps(description).encode() + _LENGTH.pack(length))
-    file.flush()
+    nodes = in_order(outputs)
+    arrays = [array for node in nodes for array in (node.kernel, *node.arrays) if array is not None]
+    with path.open("w+b") as file:
+        text, names = write_graph(outputs, file)
+        length = file.tell()
+        description = {
+            "graph": text,
+            "outputs": names,
+            "finite": all(np.isfinite([array.min(), array.max()]).all() for array in arrays),
+            "prepared_bytes": prepared_bytes(nodes),
+            "run_bytes": 4 * _LIVE_OUTPUTS * max(math.prod(node.shape) for node in nodes),
+        }
+        file.write(json.dumps(description).encode())
+        file.write(_ENDING.pack(length, _checksum(file, file.tell())))
+
+
+def _checksum(file: BinaryIO, count: int) -> int:
+    """Of the first `count` bytes, after which the file then stands."""
+    checksum = file.seek(0)
+    for start in range(0, count, _BLOCK):
+        checksum = zlib.crc32(file.read(min(_BLOCK, count - start)), checksum)
+    return checksum
 
 
 class Model:
-    """Keeps its file open, so that the file may be moved or deleted. A file that is cut short raises `ValueError`."""
+    """Keeps its file open, so that the file may be moved or deleted. A damaged file raises `ValueError`."""
 
     def __init__(self, path: Path) -> None:
         self._file = file = path.open("rb", buffering=0)
         weakref.finalize(self, file.close)
         self._lock = threading.Lock()
         self._nets: dict[int, Any] = {}
-        end = file.seek(max(0, file.seek(0, os.SEEK_END) - _LENGTH.size))
-        start = min(int.from_bytes(file.read(), "little"), end)
-        file.seek(start)
-        description = json.loads(file.read(min(end - start, 1 << 24)))
+        end = file.seek(0, os.SEEK_END) - _ENDING.size
+        checksum = _checksum(file, end)
+        length, stored = _ENDING.unpack(file.read()) if end > 0 else (0, None)
+        if stored != checksum or length > end:
+            raise ValueError(f"{path} is damaged")
+        file.seek(length)
+        description = json.loads(file.read(end - length))
         self._graph: str = description["graph"]
         self.outputs: list[str] = description["outputs"]
+        self.finite: bool = description["finite"]
         self.prepared_bytes: int = description["prepared_bytes"]
         self.run_bytes: int = description["run_bytes"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as for another process, carries the whole file."""
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            return _from_bytes, (contents[:],)
 
     def run(self, image: np.ndarray, threads: int) -> list[np.ndarray]:
         """From contiguous float32 [C, H, W] to each output as [1, C, H, W]. Several threads may call it at once."""
@@ -82,3 +107,9 @@ class Model:
                     raise Unsupported("ncnn could not load it")
                 self._nets[threads] = net
             return self._nets[threads]
+
+
+def _from_bytes(contents: bytes) -> Model:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model").write_bytes(contents)
+        return Model(Path(folder, "model"))

@@ -49,7 +49,7 @@ def trace(network: Network, image: np.ndarray) -> tuple[list[Node], list[np.ndar
         layer.register_forward_pre_hook(lambda layer, _: setattr(tracer, "layer", layer.spec.index))
     with torch.no_grad(), torch.autocast("cpu", enabled=False), tracer:
         outputs = network(x)
-    return [tracer.node(output) for output in outputs], [output.numpy() for output in outputs]
+    return [tracer.node(output) for output in outputs], [output.detach().numpy() for output in outputs]
 
 
 def _pair(value: int | Sequence[int]) -> tuple[int, int]:
@@ -114,7 +114,7 @@ class _Tracer(TorchFunctionMode):
         sides: dict[int, Setting] = dict(zip((0, 1, 11, 2) if len(shape) == 4 else range(3), shape[::-1], strict=False))
         if x in self.nodes:
             return self.emit("Reshape", [self.nodes[x]], shape, sides)
-        return self.emit("MemoryData", [], shape, sides, arrays=[x.numpy()])
+        return self.emit("MemoryData", [], shape, sides, arrays=[x.detach().numpy()])
 
     def _weighted(self, kind: str, x: Node, y: Any, kernel: Tensor, bias: Any, settings: dict[int, Setting]) -> Node:
         settings |= {5: int(bias is not None), 6: kernel.numel()}
@@ -160,7 +160,10 @@ class _Tracer(TorchFunctionMode):
         return self.emit("Pooling", [self.node(x)], y, settings)
 
     def _max_pool2d(self, y: Tensor, x: Tensor, size: Any, stride: Any, padding: Any = 0, **rest: Any) -> Node:
-        return self._pool(y, x, size, stride, padding, {0: 0, 5: int(not rest.get("ceil_mode"))})
+        settings: dict[int, Setting] = {0: 0, 5: 1}
+        if rest.get("ceil_mode"):  # for windows of 2 that step by 2
+            settings |= {15: x.shape[2] % 2, 14: x.shape[3] % 2}
+        return self._pool(y, x, size, stride, padding, settings)
 
     def _avg_pool2d(self, y: Tensor, x: Tensor, size: Any, stride: Any = None, padding: Any = 0) -> Node:
         return self._pool(y, x, size, stride or size, padding, {0: 1, 5: 1, 6: 1})

@@ -18,7 +18,7 @@ from yolo_engine.inference.export.decoding import Decoded
 from yolo_engine.inference.export.suppression import append_nms
 from yolo_engine.inference.export.verifying import verify
 from yolo_engine.inference.names import Names, class_names
-from yolo_engine.inference.runtime import Selection
+from yolo_engine.inference.runtime import Selection, both_sides
 from yolo_engine.nn import Network
 from yolo_engine.ops.types import Size
 
@@ -34,7 +34,7 @@ def export_onnx(
     *,
     form: str | None = None,
     names: Names | None = None,
-    size: Size | None = None,
+    size: int | Size | None = None,
     dynamic: bool = True,
     conf: float = 0.25,
     iou: float = 0.45,
@@ -43,7 +43,7 @@ def export_onnx(
 
     `form` is one of `FORMS`: by default "decoded", or "raw" for a network with no head. `conf` and `iou` are for "nms".
     """
-    architecture = Architecture.from_cfg(cfg, size)
+    architecture = Architecture.from_cfg(cfg, both_sides(size))
     form = form or ("decoded" if architecture.heads else "raw")
     if form not in (FORMS if architecture.heads else FORMS[:1]):
         raise InputError(f"form is {', '.join(FORMS)}, or only raw for a cfg with no detection head; not {form!r}")
@@ -52,7 +52,8 @@ def export_onnx(
     Selection(conf, iou)
     metadata = _metadata(architecture, names, form, conf, iou)
     weights = zoo.find_weights(architecture) if weights is None else weights
-    refuse_overwrite(out, [architecture.path, weights, *([names] if isinstance(names, str | Path) else [])])
+    listed = zoo.find_names(architecture) if names is None else names
+    refuse_overwrite(out, [architecture.path, weights, *([listed] if isinstance(listed, str | Path) else [])])
     with atomic_path(out) as draft:
         network = Network(architecture, weights).fuse()
         model = _convert(network, form, dynamic)
