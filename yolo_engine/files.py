@@ -1,6 +1,7 @@
 """Reading users' text files, and writing outputs so that nothing is lost."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,25 @@ def read_text(path: PathLike, errors: str = "strict") -> str:
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+def escape_name(text: str) -> str:
+    """`text` with whatever a file name cannot hold percent-encoded."""
+    return re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def visible_files(folder: PathLike, seen: set[str]) -> Iterator[str]:
+    """Every file below `folder` that is not hidden. Links to folders are followed, each real folder once in `seen`."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
+        if real not in seen:
+            seen.add(real)
+            yield from (f"{parent}{os.sep}{name}" for name in files if not name.startswith("."))
 
 
 def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:

@@ -65,7 +65,7 @@ def test_the_papers_table(cli, tmp_path):
         ("-k 0", "k must"),
         ("--size 0", "--size"),
         ("--plot a.doc", ".png"),
-        ("--plot a.png --json a.png", "one file"),
+        ("--plot a.png --json a.png", "write over"),
         ("--paper -k 3", "only"),
     ],
 )

@@ -239,3 +239,8 @@ def test_a_mistake_gets_one_message_and_changes_nothing(cli, arguments, message)
     assert (status, out, len(re.findall("^(?!compiling).+", err, re.MULTILINE))) == (2, "", 1)
     assert message in err
     assert files() == before
+
+
+def test_a_flag_in_darknets_style_is_named(cli):
+    status, _, err = cli("detect", "yolov3", "-thresh", "0.3")
+    assert (status, "-thresh" in err, "detector" in err) == (2, True, True)

@@ -122,7 +122,7 @@ def test_label_faults_stop_it_before_the_model_loads(cli, data):
         ("--detections none.json --save-coco x --json x", "one file"),
         ("--detections voc --save-voc voc", "also an input"),
         ("--detections none.json --plots none.json", "is a file"),
-        ("--cfg toy.cfg --json toy.weights", "also an input"),
+        ("--cfg toy.cfg --json toy.weights", "write over"),
     ],
 )
 def test_mistakes(options, message, cli, data, model, tmp_path, monkeypatch):

@@ -67,8 +67,8 @@ def test_a_network_with_no_head_has_no_boxes(cli, tmp_path):
         (["none.cfg"], "no such file"),
         (["t.weights"], "not a Darknet cfg"),
         (["yolov2", "--weights", "t.weights"], "needs 203,934,264 bytes, found 796"),
-        (["t.cfg", "--json", "t.cfg"], "also an input"),
-        (["t.cfg", "--weights", "t.weights", "--json", "t.weights"], "also an input"),
+        (["t.cfg", "--json", "t.cfg"], "write over"),
+        (["t.cfg", "--weights", "t.weights", "--json", "t.weights"], "write over"),
     ],
 )
 def test_mistakes_get_one_line(cli, args, message):

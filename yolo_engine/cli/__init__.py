@@ -1,8 +1,11 @@
 """The command line. Each command is the function `run` in the module of its name."""
 
+import io
 import logging
+import re
 import sys
 from importlib import import_module
+from itertools import takewhile
 
 import typer
 
@@ -37,11 +40,22 @@ def _app() -> typer.Typer:
     return app
 
 
+def _refuse_darknet_flags(words: list[str]) -> None:
+    """Typer would read `-thresh` as the six options -t, -h, -r and so on."""
+    if words[:1] != ["detector"]:
+        for word in takewhile("--".__ne__, words):
+            if re.fullmatch(r"-[a-z][a-z_]+", word):
+                raise InputError(f"options here have two dashes; Darknet's flags, such as {word}, go with `detector`")
+
+
 def main(args: list[str] | None = None) -> None:
     """Run one command and exit: 0 if all went well, 1 if inputs were skipped, 2 after a user's mistake."""
     log, handler = logging.getLogger("yolo_engine"), _Notices()
     log.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        _refuse_darknet_flags(sys.argv[1:] if args is None else args)
         _app()(args, prog_name="yolo-engine")
     except (InputError, OSError) as error:
         named = isinstance(error, OSError) and error.filename

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Json, Names, Size, Weights, parse_size, spare_model_files, write_json
+from yolo_engine.cli.common import Cfg, Json, Names, Size, Weights, checked_json, parse_size, write_json
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, refuse_overwrite
 from yolo_engine.progress import track
@@ -33,7 +33,7 @@ def run(
     from yolo_engine.inference.batches import read_batches
     from yolo_engine.inference.compiled.calibration import calibrate
 
-    spare_model_files(out)
+    checked_json(str(out or ""))
     paths, dataset = _pictures(data, split)
     options: dict[str, Any] = {"names": names, "size": parse_size(size), "runtime": "ncnn"}
     exact = Detector(cfg, weights, **options)

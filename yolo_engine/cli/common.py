@@ -40,27 +40,29 @@ Int8 = Annotated[
 ]
 
 
-def spare_model_files(output: str | Path | None) -> str | Path | None:
-    """A model's files may be found without being named, and JSON has no business under their suffixes."""
-    if output and Path(output).suffix.lower() in (".cfg", ".weights", ".names"):
-        raise InputError(f"the JSON would write over {output}; give the name of a .json file")
-    return output
+def checked_json(target: str | None) -> str | None:
+    """Refuse, before any work, a name that was meant as something else."""
+    if target and target != "-":
+        from yolo_engine.cli.json_target import check_json_target
+
+        check_json_target(target)
+    return target
 
 
 Json = Annotated[
     str | None,
     typer.Option(
-        "--json", metavar="FILE", help="Write the result as JSON; - is standard output.", callback=spare_model_files
+        "--json", metavar="FILE", help="Write the result as JSON; - is standard output.", callback=checked_json
     ),
 ]
 
 
-def parse_size(text: str | None) -> tuple[int, int] | None:
-    """Width and height from `--size`."""
+def parse_size(text: str | None, option: str = "--size") -> tuple[int, int] | None:
+    """Width and height from `N` or `WxH`."""
     if text is None:
         return None
     if not (match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[x,\u00d7]\s*(\d{1,9})\s*)?", text, re.IGNORECASE)):
-        raise InputError(f"--size is one number, such as 608, or width and height, such as 640x352, not {text!r}")
+        raise InputError(f"{option} is one number, such as 608, or width and height, such as 640x352, not {text!r}")
     return int(match[1]), int(match[2] or match[1])
 
 

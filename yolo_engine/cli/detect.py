@@ -98,7 +98,7 @@ def run(
         detector: AnyDetector = model
         if tile or tile_size or tile_overlap is not None:
             overlap = OVERLAP if tile_overlap is None else tile_overlap
-            detector = TiledDetector(model, parse_size(tile_size), overlap)
+            detector = TiledDetector(model, parse_size(tile_size, "--tile-size"), overlap)
         work = partial(job.run, detector, classes=_parse_classes(classes, model.names), **vars(selection))
         with stopping_cleanly(job, found), closing(shard.merge(found, work, model.names)) as results:
             if shard.leads:

@@ -1,8 +1,6 @@
 """What `detect` prints and writes as the results come in."""
 
-import io
 import json
-import sys
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -55,8 +53,6 @@ class Report:
     ) -> None:
         """Take in all `results`. After Ctrl-C, close the files on what has come so far and raise again."""
         interruption, began = None, time.monotonic()
-        if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit its encoding
-            sys.stdout.reconfigure(errors="backslashreplace")
         inputs = [*inputs, *(source for source in self.sources if isinstance(source, Path))]
         with ExitStack() as stack:
             lines = stack.enter_context(json_writer(self.json_target, inputs)) if self.json_target else None

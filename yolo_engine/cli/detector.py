@@ -1,8 +1,5 @@
 """The `detector` command: Darknet's command lines, translated. docs/darknet.md lists where they differ."""
 
-import io
-import sys
-
 import typer
 
 
@@ -13,8 +10,6 @@ def run(context: typer.Context) -> None:
 
     if context.args in (["help"], ["-h"]):
         return print(usage())
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may not fit its encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
     words = parse(context.args)
     commands = {
         "test": darknet_detecting.run_test,

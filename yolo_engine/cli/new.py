@@ -19,7 +19,6 @@ def run(
 ) -> None:
     """Refit a cfg to a dataset: classes, filters, anchors and a schedule for fine-tuning."""
     from yolo_engine import zoo
-    from yolo_engine.cli.json_target import check_json_target
     from yolo_engine.darknet import Architecture
     from yolo_engine.data import load_dataset
     from yolo_engine.training.refit import refit, save
@@ -29,7 +28,6 @@ def run(
     inputs = [source.path, *dataset.files()]
     if json:
         refuse_overwrite(json, inputs)
-        check_json_target(json)
     written = save(result, source, dataset)
     batch, steps = (result.architecture.net.integer(key) for key in ("batch", "max_batches"))
     if json:

@@ -17,14 +17,12 @@ def run(
     json: Json = None,
 ) -> None:
     """Cut the first layers from a model's weights, as a backbone to train from."""
-    from yolo_engine.cli.json_target import check_json_target
     from yolo_engine.darknet import Architecture, cut_weights
 
     architecture = Architecture.from_cfg(cfg)
     inputs = [architecture.path, weights, out]
     if json:
         refuse_overwrite(json, inputs)
-        check_json_target(json)
     cut_weights(architecture, weights, out, layers)
     size = out.stat().st_size
     if json:

@@ -31,12 +31,10 @@ def run(
     json: Json = None,
 ) -> None:
     """Train a model as its cfg says. Under torchrun, the same command uses many GPUs or machines."""
-    from yolo_engine.cli.json_target import check_json_target
     from yolo_engine.training.run import Options, train
 
     if json and json != "-":
         refuse_overwrite(json, [cfg, data, *filter(None, [weights])])
-        check_json_target(json)
     options = Options(weights, resume, split, val_split, out, seed, device, amp, val_every, until)
     outcome = train(cfg, data, options)
     if outcome is None:

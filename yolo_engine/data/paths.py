@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from yolo_engine.data.limits import MAX_LARGE_FILE, refuse_large
-from yolo_engine.errors import InputError, notice
-from yolo_engine.files import read_text
+from yolo_engine.errors import notice
+from yolo_engine.files import read_text, visible_files
 from yolo_engine.media.gallery import is_annotated
 from yolo_engine.media.images import IMAGE_SUFFIXES
 
@@ -64,23 +64,11 @@ def images_under(folder: str | Path, labelled: Callable[[str], object]) -> list[
     Hidden files and folders are left out, and so are pictures that `detect` drew, unless they are `labelled`:
     they would pass for background.
     """
-    found, visited = [], set()
-    for parent, folders, files in os.walk(os.path.abspath(folder), onerror=_refuse, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [f"{parent}{os.sep}{name}" for name in files if is_image(name) and not name.startswith(".")]
+    found = list(filter(is_image, visible_files(os.path.abspath(folder), set())))
     originals = [image for image in found if labelled(image) or not is_annotated(Path(image))]
     if len(originals) < len(found):
         notice(f"{folder}: leaving out {len(found) - len(originals)} picture(s) that `detect` drew")
     return sorted(originals)
-
-
-def _refuse(error: OSError) -> None:
-    raise InputError(f"{error.filename}: {error.strerror}")
 
 
 def split_folders(folder: Path) -> list[Path]:

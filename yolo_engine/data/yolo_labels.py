@@ -18,10 +18,10 @@ _IMAGE_FOLDERS = ("images", "JPEGImages", "raw")
 
 def find_label(image: str) -> str | None:
     """An image's label file: under `labels` in place of a whole folder named `images`, or else beside the image."""
-    return next(filter(os.path.isfile, _label_paths(image)), None)
+    return next(filter(os.path.isfile, label_paths(image)), None)
 
 
-def _label_paths(image: str) -> list[str]:
+def label_paths(image: str) -> list[str]:
     folder, _, name = image.rpartition(os.sep)
     stem = name.rpartition(".")[0]
     return [f"{place}{stem}.{suffix}" for suffix in ("txt", "TXT") for place in _label_folders(folder)]
@@ -53,7 +53,7 @@ def _locate(images: Sequence[str], difficult: Sequence[str], index: int, place: 
 
 def _read_file(image: str, index: int, ignored: bool, collector: LabelCollector) -> int | None:
     """Add an image's rows and count them, faulty or not. None if it has no label file."""
-    for file in _label_paths(image):
+    for file in label_paths(image):
         try:
             with open(file, "rb", buffering=0) as stream:  # a third of `read_text`'s time on files so small
                 if (size := os.fstat(stream.fileno()).st_size) > MAX_SMALL_FILE:

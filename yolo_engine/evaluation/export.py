@@ -1,10 +1,8 @@
 """Writing detections for other scorers: COCO results and VOC's comp4 files."""
 
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from yolo_engine.errors import InputError
 from yolo_engine.evaluation import identities
 from yolo_engine.evaluation.coco import to_bbox
 from yolo_engine.evaluation.predictions import Predictions
-from yolo_engine.files import PathLike, atomic_path
+from yolo_engine.files import PathLike, atomic_path, escape_name
 
 _PIXEL_DECIMALS = 4
 
@@ -35,8 +33,7 @@ def comp4_paths(folder: PathLike, names: Sequence[str]) -> list[Path]:
     """Each class's file. Characters that a file name cannot hold are percent-encoded."""
     if len(set(names)) < len(names):
         raise InputError("two classes share a name, so their comp4 files would too; rename one")
-    safe = (re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda found: quote(found[0], safe=""), name) for name in names)
-    return [Path(folder, f"comp4_det_test_{name}.txt") for name in safe]
+    return [Path(folder, f"comp4_det_test_{escape_name(name)}.txt") for name in names]
 
 
 def write_comp4(folder: PathLike, predictions: Predictions, dataset: Dataset) -> None:

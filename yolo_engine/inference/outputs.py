@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
 
-from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+from yolo_engine.files import PathLike, atomic_path, escape_name, refuse_overwrite
 from yolo_engine.inference.detections import Detections
 from yolo_engine.media.feeds import Feed
 from yolo_engine.media.gallery import Gallery, save_annotated
@@ -78,9 +77,9 @@ def write_labels(found: Detections, path: PathLike | None = None) -> bool:
 
 def label_path(image: PathLike) -> Path:
     """Where `train` and `eval` read an image's labels, or would: in the dataset's `labels` folder, or beside it."""
-    from yolo_engine.data.yolo_labels import _label_paths
+    from yolo_engine.data.yolo_labels import label_paths
 
-    places = [Path(place) for place in _label_paths(os.path.abspath(image))]  # noqa: PTH100
+    places = [Path(place) for place in label_paths(os.path.abspath(image))]  # noqa: PTH100
     existing = [place for place in places if os.path.lexists(place)]
     return next(iter(existing or [place for place in places if place.parent.is_dir()]), places[-1])
 
@@ -123,5 +122,4 @@ def write_crops(found: Detections, gallery: Gallery, source: Path | Feed) -> int
 
 def _folder_name(label: str) -> str:
     """A class name as one visible folder, with whatever a file name cannot hold percent-encoded."""
-    name = re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda match: quote(match[0], safe=""), label)
-    return re.sub(r"^\.|\.$", "%2E", name) or "%"
+    return re.sub(r"^\.|\.$", "%2E", escape_name(label)) or "%"

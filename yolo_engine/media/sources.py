@@ -2,11 +2,11 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from yolo_engine.errors import InputError, notice
-from yolo_engine.files import PathLike
+from yolo_engine.files import PathLike, visible_files
 from yolo_engine.media.feeds import Feed, redact
 from yolo_engine.media.gallery import is_annotated
 from yolo_engine.media.images import IMAGE_SUFFIXES
@@ -55,7 +55,7 @@ def _expand(source: PathLike, suffixes: frozenset[str]) -> list[Path]:
     if not matches or not os.fspath(source):
         raise _missing(source)
     seen: set[str] = set()  # shared, since `**` matches a folder and every folder in it
-    files = {file for match in matches for file in (_walk(match, seen) if match.is_dir() else [match])}
+    files = {Path(file) for match in matches for file in (visible_files(match, seen) if match.is_dir() else [match])}
     wanted = sorted(file for file in files if file.suffix.lower() in suffixes)
     if heic := sum(file.suffix.lower() in (".heic", ".heif") for file in files):
         notice(f"{source}: leaving out {heic} HEIC photograph(s), which cannot be read; export them as JPEG")
@@ -77,17 +77,3 @@ def _missing(source: PathLike) -> InputError:
     if ":" in name[2:]:
         return InputError(f"{redact(name)}: no such file or folder. A stream's address starts as rtsp:// or http:// do")
     return InputError(f"{name}: no such file or folder")
-
-
-def _walk(folder: Path, seen: set[str]) -> Iterator[Path]:
-    """Every visible file below `folder`. Links to folders are followed, each real folder once."""
-    for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
-        real = os.path.realpath(parent)
-        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
-        if real not in seen:
-            seen.add(real)
-            yield from (Path(parent, name) for name in files if not name.startswith("."))
-
-
-def _refuse(error: OSError) -> None:
-    raise InputError(f"{error.filename}: {error.strerror}")

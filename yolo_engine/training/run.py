@@ -1,8 +1,9 @@
 """Starting or resuming a run."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -50,22 +51,25 @@ def train(cfg: PathLike, data: PathLike, options: Options) -> Outcome | None:
             images = RunData.load(architecture, data, options.split, options.val_split)
             team.passes(recipe.batch, recipe.subdivisions)
 
-        def claim() -> tuple[RunFolder, tuple[RunState, dict[str, Tensors]] | None]:
+        def claim() -> tuple[str, str, dict[str, Any] | None, dict[str, Tensors]]:
             name = architecture.path.stem
             folder = RunFolder(options.out, options.prefix) if options.out else RunFolder.default(name, options.resume)
             if searched := images.folder_around(folder.path):
                 problem = f"{folder.path} is inside {searched}, so the run's pictures would join the dataset"
                 raise InputError(f"{problem}; {folder.how_to_move}")
             stack.enter_context(folder.claimed(options.resume))
-            return folder, read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
+            stored, groups = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else (None, {})
+            return str(folder.path), folder.prefix, asdict(stored) if stored else None, groups
 
-        folder, saved = team.from_leader(claim)
+        path, prefix, saved, groups = team.from_leader(claim)
+        folder = RunFolder(Path(path), prefix)
         with team.one_voice():
             if saved:
-                trainer, state = _resume(architecture, recipe, images, team, options, folder, *saved), saved[0]
+                state = RunState(**saved)
+                trainer = _resume(architecture, recipe, images, team, options, folder, state, groups)
             else:
                 trainer, state = _begin(architecture, recipe, images, team, options)
-        del saved
+        del groups
         outcome = Loop(trainer, state, images, folder, options.val_every, options.until).complete()
         return outcome if team.leads else None
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from io import BytesIO
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
@@ -56,19 +57,26 @@ class Team:
         return values
 
     def from_leader(self, job: Callable[[], T]) -> T:
-        """Run `job` in the leader and give every process its result, or the `InputError` or `OSError` it raised."""
+        """Run `job` in the leader and give every process its result, or the message of the error that it raised.
+
+        The result is plain values and tensors, so that nothing from the network is ever run as code.
+        """
         if self.size == 1:
             return job()
-        outcome: list[Any] = [None]
+        sent = BytesIO()
         if self.leads:
             try:
-                outcome[0] = job()
+                torch.save([job(), None], sent)
             except (InputError, OSError) as error:
-                outcome[0] = error
-        distributed.broadcast_object_list(outcome)
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        return outcome[0]
+                torch.save([None, str(error)], sent)
+        message = torch.empty(self.total(sent.tell()), dtype=torch.uint8, device=self.device)
+        if self.leads:
+            message.copy_(torch.frombuffer(sent.getbuffer(), dtype=torch.uint8))
+        distributed.broadcast(message, 0)
+        result, problem = torch.load(BytesIO(message.cpu().numpy().data), weights_only=True)
+        if problem is not None:
+            raise InputError(problem)
+        return result
 
     def passes(self, batch: int, subdivisions: int) -> list[range]:
         """This process's share of a batch's images, as one range for each forward pass.

@@ -22,7 +22,7 @@ def test_ncnn_gives_what_torch_gives(name, tmp_path):
     for threads in (1, 2):
         before = image.copy()
         for ours, theirs in zip(model.run(image[0], threads), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=2e-5, rtol=1e-4)  # float32; half precision would be 1e-3 off
+            np.testing.assert_allclose(ours, theirs.detach(), atol=2e-5, rtol=1e-4)  # float16 would be 1e-3 off
         assert np.array_equal(image, before)
 
 
