@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -43,6 +44,7 @@ def connected(backend: str = "gloo", patience: timedelta = _PATIENCE) -> Iterato
     try:
         yield distributed.get_rank(), distributed.get_world_size()
     finally:
+        time.sleep(0.2)  # torch 2.6 deadlocks here if one of its threads is still waiting for the GIL
         distributed.destroy_process_group()
 
 

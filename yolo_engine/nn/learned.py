@@ -156,8 +156,10 @@ class BatchNorm(Layer[learned.BatchNorm]):
 
     def forward(self, x: Tensor) -> Tensor:
         norm = self.norm
-        if self.frozen:
-            return F.batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
+        if self.frozen or not self.training:
+            beta, gamma, mean, variance = (array[:, None, None] for array in _norm_arrays(norm).values())
+            gain = gamma / (variance + norm.eps).sqrt()
+            return x * gain + (beta - gain * mean)
         return norm(x)
 
 

@@ -27,7 +27,9 @@ def load_start(network: Network, weights: Path | None, recipe: Recipe) -> str:
     if stuck := [index for index in fresh if recipe.rules[index].first_step == NEVER]:
         notice(f"{architecture.path}: frozen but not in --weights, and so random for good: {_runs(stuck, network)}")
     for head in architecture.head_layers:
-        if head.sources[0] in fresh and head.head.kind != "detection":
+        if head.head.kind == "detection":
+            _expect_middling_boxes(network, head, fresh)
+        elif head.sources[0] in fresh:
             _expect_background(network, head)
     if not loaded:
         return "Starting from random weights; --weights takes a model or a backbone to start from"
@@ -48,6 +50,35 @@ def _expect_background(network: Network, layer: HeadLayer) -> None:
     bias[:, -head.classes - 1] = -2.5 if squared else -4.5
     if not squared:
         bias[:, -head.classes :] = -math.log(max(head.classes - 1, 1))
+
+
+def _expect_middling_boxes(network: Network, layer: HeadLayer, fresh: Sequence[int]) -> None:
+    """Start a new YOLOv1 head with boxes in the middle of their cells. Its loss is slow to undo random sizes."""
+    head, architecture = layer.head, network.architecture
+    reached = set(layer.sources)
+    for spec in reversed(architecture.layers):  # back through the layers that only rearrange
+        if spec.index in reached and not spec.floats:
+            reached.update(spec.sources)
+    last = [network.layers[index] for index in fresh if index in reached]
+    arrays = [
+        one.arrays() for one in last if one.arrays().keys() == {"kernel", "bias"} and one.spec.activation == "linear"
+    ]
+    if not arrays:
+        return
+    sizes = torch.linspace(0.45, 0.65, head.num)[:, None].expand(-1, 2) ** (1 if head.sqrt else 2)
+    boxes = torch.cat([torch.full_like(sizes, 0.5), sizes], 1).flatten().repeat(head.side**2)
+    wanted = torch.cat([torch.zeros(head.channels - len(boxes)), boxes])
+    # Gradients carry each wanted value back to the bias that it comes from.
+    raw = network.eval()(torch.zeros(1, *architecture.input))[architecture.head_layers.index(layer)].flatten()
+    biases = [array["bias"] for array in arrays]
+    sums, counts = (
+        torch.autograd.grad(raw, biases, each, retain_graph=True) for each in (wanted, torch.ones_like(raw))
+    )
+    network.train()
+    with torch.no_grad():
+        for array, total, count in zip(arrays, sums, counts, strict=True):
+            array["kernel"].mul_(0.1)
+            array["bias"].copy_(total / count.clamp(min=1))
 
 
 def _runs(indices: Sequence[int], network: Network) -> str:

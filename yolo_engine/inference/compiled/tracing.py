@@ -150,10 +150,6 @@ class _Tracer(TorchFunctionMode):
     def _unfold(self, y: Tensor, x: Tensor, size: Any, dilation: Any, padding: Any, stride: Any) -> Node:
         return self.emit("Unfold", [self.node(x)], y, _window(size, stride, padding, dilation))
 
-    def _batch_norm(self, y: Tensor, x: Tensor, mean: Tensor, variance: Tensor, **rest: Any) -> Node:
-        arrays = [array.numpy() for array in (rest["weight"], mean, variance, rest["bias"])]
-        return self.emit("BatchNorm", [self.node(x)], y, {0: len(mean), 1: rest["eps"]}, arrays=arrays)
-
     def _pool(self, y: Tensor, x: Tensor, size: Any, stride: Any, padding: Any, settings: dict[int, Setting]) -> Node:
         for key, value in enumerate((size, stride, padding), 1):
             settings[key + 10], settings[key] = _pair(value)

@@ -93,7 +93,7 @@ def _convert(network: Network, form: str, dynamic: bool) -> onnx.ModelProto:
             (example,),
             input_names=["images"],
             output_names=heads if form == "raw" else ["rows"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},) if dynamic else None,
+            dynamic_shapes=({0: torch.export.Dim("batch", max=2**16)},) if dynamic else None,
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
