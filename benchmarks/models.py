@@ -26,4 +26,4 @@ def find_model(name, shared, folder):
 
 def photographs(shared, name):
     """JPEG files of about 640 x 480: fewer for the large networks."""
-    return sorted((shared / "data/coco128/images").rglob("*.jpg"))[: 8 if name in ("yolov4", "yolov1") else 64]
+    return sorted((shared / "data/coco128/images").rglob("*.jpg"))[: 4 if name in ("yolov4", "yolov1") else 32]

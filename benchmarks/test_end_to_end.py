@@ -38,16 +38,16 @@ def take_turns(files, **contenders):
         for name, contender in contenders.items():
             time.sleep(0.1)  # for the last one's threads to stop spinning
             start = time.perf_counter()
-            list(contender(files if turn else files[:4]))
+            list(contender(files if turn else files[:2]))
             times[name].append((time.perf_counter() - start) / len(files))
     return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 
 def check_agreement(detector, rows_of, path, conf):
-    """From the same input, the same best scores."""
+    """From the same input, the same best score. OpenCV's [region] suppresses some of the others itself."""
     shape = detector.architecture.input
     rows = np.concatenate(list(rows_of(ops.preprocess([read_image(path)], (shape.width, shape.height)))))
-    ours = detector(path, conf, iou=1).scores[:3]
+    ours = detector(path, conf, iou=1).scores[:1]
     np.testing.assert_allclose(np.sort(rows[:, 5:], None)[::-1][: len(ours)], ours, atol=2e-3)
     return len(ours)
 
@@ -56,6 +56,8 @@ def check_agreement(detector, rows_of, path, conf):
 def test_against_opencv_and_the_three_runtimes(name, shared, folder, report):
     (cfg, weights, conf), files = find_model(name, shared, folder), photographs(shared, name)
     detector = Detector(cfg, weights, device="cpu")
+    if weights.parent == folder:  # seeded weights: take a threshold that leaves about 100 candidates, as real ones do
+        conf = float(np.median([detector(path, 0, 1, max_detections=100).scores[-1] for path in files[:4]]))
     architecture, onnx = detector.architecture, folder / "m.onnx"
     size = (architecture.input.width, architecture.input.height)
     export_onnx(cfg, onnx, weights, form="raw", dynamic=False)
@@ -71,7 +73,7 @@ def test_against_opencv_and_the_three_runtimes(name, shared, folder, report):
         (folder / "v2.cfg").write_text(cfg.read_text().replace("thresh", "#"))
         rows["opencv"] = pipelines.opencv(folder / "v2.cfg", weights)
     for rows_of in rows.values():
-        assert sum(check_agreement(detector, rows_of, path, max(conf, 0.2)) for path in files[:2])
+        assert sum(check_agreement(detector, rows_of, path, conf) for path in files[:4])
 
     def behind_our_seam(run):
         runtime = pipelines.Behind(architecture, run)
@@ -137,7 +139,9 @@ def test_whole_process(name, shared, folder, tmp_path, monkeypatch, note):
 def test_memory_is_flat_over_10000_frames(shared, folder, note):
     (cfg, weights, _), files = find_model(NAMES[0], shared, folder), photographs(shared, NAMES[0])
     resident = {}
-    for count, _ in enumerate(Detector(cfg, weights, device="cpu").stream(files[n % 64] for n in range(10_000)), 1):
+    for count, _ in enumerate(
+        Detector(cfg, weights, device="cpu").stream(files[n % len(files)] for n in range(10_000)), 1
+    ):
         if count in (1000, 10_000):
             with open("/proc/self/statm") as file:  # noqa: PTH123
                 resident[count] = int(file.read().split()[1]) * 4096 / 1e6

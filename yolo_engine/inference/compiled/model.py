@@ -21,7 +21,7 @@ from yolo_engine.inference.compiled.rewrites import prepared_bytes
 
 _ENDING = struct.Struct("<QI")  # the length of the arrays, and the CRC-32 of all that comes before
 _BLOCK = 1 << 18
-_LIVE_OUTPUTS = 5  # a run's memory, in units of its largest layer output
+_LIVE_OUTPUTS = 6  # a run's memory, in units of its largest layer output
 # On by default wherever the processor has them.
 _LOWER_PRECISION = "use_fp16_arithmetic use_fp16_packed use_fp16_storage use_bf16_packed use_bf16_storage"
 
@@ -59,6 +59,7 @@ class Model:
         self._file = file = path.open("rb", buffering=0)
         weakref.finalize(self, file.close)
         self._lock = threading.Lock()
+        self._pools: dict[int, Any] = {}  # the idle ones, by the thread that last used each
         self._nets: dict[int, Any] = {}
         end = file.seek(0, os.SEEK_END) - _ENDING.size
         checksum = _checksum(file, end)
@@ -80,19 +81,35 @@ class Model:
 
     def run(self, image: np.ndarray, threads: int) -> list[np.ndarray]:
         """From contiguous float32 [C, H, W] to each output as [1, C, H, W]. Several threads may call it at once."""
-        net = self._net(threads)  # which must outlive its extractor
-        extractor = net.create_extractor()
-        extractor.input(INPUT, ncnn.Mat(image).clone())  # its layers rely on aligned, padded memory of its own
-        outputs = []
-        for name in self.outputs:
-            if failed := extractor.extract(name, values := ncnn.Mat()):
-                raise MemoryError() if failed == -100 else Unsupported(f"ncnn could not compute {name}")
-            outputs.append(np.asarray(values)[None])
-        return outputs
+        net, pool, outputs = self._net(threads), self._take_pool(), []
+        extractor, values = net.create_extractor(), ncnn.Mat(image).clone(pool)  # layers rely on aligned, padded memory
+        try:
+            extractor.set_blob_allocator(pool)
+            extractor.set_workspace_allocator(pool)
+            extractor.input(INPUT, values)
+            for name in self.outputs:
+                if failed := extractor.extract(name, values):
+                    raise MemoryError() if failed == -100 else Unsupported(f"ncnn could not compute {name}")
+                outputs.append(np.array(values)[None])
+            return outputs
+        finally:  # nothing may outlive the pool
+            values.release()
+            extractor.clear()
+            with self._lock:
+                self._pools[threading.get_ident()] = pool
+
+    def _take_pool(self) -> Any:
+        """Memory for one run: if it is idle, the pool that this thread had last, which is in its core's cache."""
+        with self._lock:
+            if self._pools:
+                return self._pools.pop(threading.get_ident(), None) or self._pools.popitem()[1]
+        pool = ncnn.PoolAllocator()
+        pool.set_size_compare_ratio(0)  # any block that is large enough will do
+        return pool
 
     def unload(self) -> None:
-        """Free the kernels. The next run loads them again."""
-        self._nets = {}
+        """Free the memory. The next run loads the kernels again."""
+        self._nets, self._pools = {}, {}
 
     def _net(self, threads: int) -> Any:
         """ncnn lays its kernels out for one number of threads, so each number has a net of its own."""

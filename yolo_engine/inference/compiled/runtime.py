@@ -14,6 +14,8 @@ from yolo_engine.ops import backend
 
 SPARE_BYTES = 280 << 20
 """What a stream's lanes may take together, beyond twice the weights."""
+FLOPS_A_THREAD = 250_000_000
+"""With less to do than this, a thread spends its gain on fetching the others' results, as with yolo-fastest."""
 
 
 def cores() -> int:
@@ -29,7 +31,11 @@ class NcnnRuntime(Runtime):
 
     def __init__(self, architecture: Architecture, weights: Path, letterbox: bool, int8: Path | None = None) -> None:
         super().__init__(architecture, letterbox)
-        self.model = load_model(architecture, weights, int8, cores())
+        self._most_threads = max(1, sum(layer.flops for layer in architecture.layers) // FLOPS_A_THREAD)
+        self.model = load_model(architecture, weights, int8, self._threads())
+
+    def _threads(self) -> int:
+        return min(max(1, cores() // self.lanes), self._most_threads)
 
     def for_streams(self) -> "NcnnRuntime":
         room = 2 * self.architecture.payload_bytes + SPARE_BYTES - self.model.prepared_bytes
@@ -39,5 +45,5 @@ class NcnnRuntime(Runtime):
         return twin
 
     def forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
-        outputs = [self.model.run(image, max(1, cores() // self.lanes)) for image in batch]
+        outputs = [self.model.run(image, self._threads()) for image in batch]
         return outputs[0] if len(outputs) == 1 else [np.concatenate(head) for head in zip(*outputs, strict=True)]
