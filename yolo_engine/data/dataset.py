@@ -115,7 +115,7 @@ class Dataset:
         for row in np.flatnonzero(labels.class_ids >= count):
             advice = "correct it, or refit the cfg with `new`"
             yield Problem(
-                labels.where(row), f"class {labels.class_ids[row]} is past the model's last, {count - 1}; {advice}"
+                labels.where(int(row)), f"class {labels.class_ids[row]} is past the model's last, {count - 1}; {advice}"
             )
 
     def refuse_classes_from(self, count: int) -> None:

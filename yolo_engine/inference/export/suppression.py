@@ -11,7 +11,8 @@ _START = """
 """
 _PLAIN = "picked = NonMaxSuppression <center_point_box = 1> (boxes, scores, end, iou, conf)"
 
-# ONNX's operator knows plain IoU only, so for DIoU a loop keeps the best candidate and drops those that it overlaps.
+# ONNX's operator knows plain IoU only. For DIoU, one loop takes the candidates of each image and class, and another
+# keeps the best of those and drops the ones that it overlaps.
 _DIOU = """
     passing = Greater(scores, conf)
     places = NonZero(passing)
@@ -22,8 +23,21 @@ _DIOU = """
     ranked = Gather(candidates, ranks)
     none = Slice(ranked, zero, zero)
     total = Size(ranks)
-    any = Cast <to = 9> (total)
-    left, picked = Loop(total, any, ranked, none) <body = step
+    any = Greater(total, nil)
+    unseen, picked = Loop(total, any, ranked, none) <body = each_class
+            (int64 round, bool on, int64[P, 3] pending, int64[Q, 3] done)
+            => (bool again, int64[S, 3] later, int64[T, 3] all_done) {
+      first = Slice(pending, zero, one)
+      same = Equal(pending, first)
+      same_image, same_class, same_row = Split <axis = 1, num_outputs = 3> (same)
+      rival_column = And(same_image, same_class)
+      is_rival = Squeeze(rival_column, one)
+      is_later = Not(is_rival)
+      rivals = Compress <axis = 0> (pending, is_rival)
+      later = Compress <axis = 0> (pending, is_later)
+      later_size = Size(later)
+      again = Cast <to = 9> (later_size)
+      left, survivors = Loop(total, any, rivals, none) <body = each_box
             (int64 turn, bool go, int64[N, 3] waiting, int64[K, 3] kept)
             => (bool more, int64[M, 3] remaining, int64[L, 3] all_kept) {
         best = Slice(waiting, zero, one)
@@ -60,17 +74,15 @@ _DIOU = """
         penalty = Pow(relative, beta)
         overlap = Sub(ratio, penalty)
 
-        same = Equal(waiting, best)
-        same_image, same_class, same_row = Split <axis = 1, num_outputs = 3> (same)
-        rivals = And(same_image, same_class)
-        close = Greater(overlap, iou)
-        beaten = And(rivals, close)
+        beaten = Greater(overlap, iou)
         spared = Not(beaten)
         spared_list = Squeeze(spared, one)
         spared_others = Slice(spared_list, one, end)
         remaining = Compress <axis = 0> (others, spared_others)
         size = Size(remaining)
         more = Cast <to = 9> (size)
+      }>
+      all_done = Concat <axis = 0> (done, survivors)
     }>
 """
 _FINISH = """
@@ -98,7 +110,7 @@ def append_nms(model: onnx.ModelProto, conf: float, iou: float, diou_beta: float
         float[4, 4] to_corners = {{1, 0, 1, 0, 0, 1, 0, 1, -0.5, 0, 0.5, 0, 0, -0.5, 0, 0.5}}
     """
     if diou_beta is not None:
-        constants += f", float beta = {{{diou_beta:e}}}, float half = {{0.5}}"
+        constants += f", float beta = {{{diou_beta:e}}}, float half = {{0.5}}, int64 nil = {{0}}"
     body = _START + (_PLAIN if diou_beta is None else _DIOU) + _FINISH
     graph = onnx.parser.parse_graph(
         f"nms (float[B, R, V] rows) => (float[found, 7] detections) <{constants}> {{{body}}}"
