@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from hypothesis import settings
 from yolo_engine.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
