@@ -15,7 +15,7 @@ class Oracle:
     """Boxes each grey level exactly, but sees nothing in a view that is wider than `sight`."""
 
     names = ("thing",)
-    architecture = SimpleNamespace(input=SimpleNamespace(width=100, height=100, channels=1))
+    architecture = SimpleNamespace(input=SimpleNamespace(channels=1), input_size=(100, 100))
 
     def __init__(self, sight, score=0.5):
         self.sight, self.score = sight, score

@@ -24,7 +24,7 @@ def grid_loss(dataset: Dataset, architecture: Architecture) -> GridLoss:
     """
     if not architecture.heads:
         raise InputError(f"{architecture.path} has no [yolo], [region] or [detection] section, so it has no grid")
-    size = architecture.input.width, architecture.input.height
+    size = architecture.input_size
     boxes = input_boxes(dataset, size if architecture.letterbox else None)
     labels = dataset.unchecked_labels
     images = labels.image_ids[~labels.ignored]

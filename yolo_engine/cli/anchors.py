@@ -70,7 +70,7 @@ def run(
         raise InputError(f"--size must be at least 1, not {size}")
     architecture = Architecture.from_cfg(cfg, input_size) if cfg else None
     if architecture:
-        input_size = architecture.input.width, architecture.input.height
+        input_size = architecture.input_size
     input_size = input_size or _SIZE
     current = current_anchors(architecture) if architecture else None
     dataset = load_dataset(data, split)

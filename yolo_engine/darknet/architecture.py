@@ -96,6 +96,11 @@ class Architecture:
         return self.net.path
 
     @property
+    def input_size(self) -> Size:
+        """The input's width and height, as the ops take them."""
+        return self.input.width, self.input.height
+
+    @property
     def head_layers(self) -> tuple[HeadLayer, ...]:
         return tuple(layer for layer in self.layers if isinstance(layer, HeadLayer))
 

@@ -39,7 +39,7 @@ def map_frames(
     """Yield `work(frame)` for each source, while each of `threads` reads and works on a later one."""
     for source, result in _ahead(work, sources, channels, threads, 2 * threads):
         if isinstance(result, InputError):
-            _handle(source, result, on_error)
+            handle_error(source, result, on_error)
         else:
             yield result
 
@@ -63,7 +63,7 @@ def read_batches(
                 yield batch
                 batch = []
             if isinstance(result, InputError):
-                _handle(source, result, on_error)
+                handle_error(source, result, on_error)
     except Exception:  # of `sources`: what it gave before is answered first
         if batch:
             yield batch
@@ -72,7 +72,8 @@ def read_batches(
         yield batch
 
 
-def _handle(source: ImageSource, error: InputError, on_error: ErrorHandler | None) -> None:
+def handle_error(source: ImageSource, error: InputError, on_error: ErrorHandler | None) -> None:
+    """Pass an unreadable source to `on_error` or, with none, raise."""
     if on_error is None:
         raise error
     on_error(source, error)

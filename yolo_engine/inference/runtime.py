@@ -55,7 +55,7 @@ class Runtime:
 
     def __init__(self, architecture: Architecture, letterbox: bool) -> None:
         self.architecture, self.letterbox = architecture, letterbox
-        self.size = (architecture.input.width, architecture.input.height)
+        self.size = architecture.input_size
         self._heads, self._diou_beta = architecture.heads, architecture.diou_beta
 
     def for_streams(self) -> "Runtime":

@@ -13,11 +13,11 @@ import numpy as np
 from yolo_engine import ops
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
-from yolo_engine.inference.batches import ErrorHandler
+from yolo_engine.inference.batches import ErrorHandler, Frame, handle_error
 from yolo_engine.inference.detections import Detections
 from yolo_engine.inference.detector import Detector
 from yolo_engine.inference.seams import merge_across_seams
-from yolo_engine.media.images import ImageSource, read_image
+from yolo_engine.media.images import ImageSource
 from yolo_engine.media.sources import find_images
 
 OVERLAP = 0.2
@@ -36,8 +36,7 @@ class TiledDetector:
 
     def __init__(self, detector: Detector, tile: int | tuple[int, int] | None = None, overlap: float = OVERLAP) -> None:
         self.detector, self.names, self.architecture = detector, detector.names, detector.architecture
-        shape = detector.architecture.input
-        self.tile = (shape.width, shape.height) if tile is None else (tile, tile) if isinstance(tile, int) else tile
+        self.tile = self.architecture.input_size if tile is None else (tile, tile) if isinstance(tile, int) else tile
         self.overlap = overlap
         if not all(isinstance(side, Integral) and side >= 16 for side in self.tile):
             raise InputError(f"a tile's sides are whole numbers of pixels from 16 up, not {tile}")
@@ -45,8 +44,8 @@ class TiledDetector:
             raise InputError(f"the tiles' overlap is a fraction from 0.05 to 0.9, not {overlap}")
 
     def __call__(self, image: ImageSource, conf: float = 0.25, iou: float = 0.45, **options: Any) -> Detections:
-        pixels = read_image(image, self.architecture.input.channels)
-        return replace(self._detect(pixels, conf, iou, **options), source=_path(image))
+        pixels, path = Frame.read(image, self.architecture.input.channels)
+        return replace(self._detect(pixels, conf, iou, **options), source=path)
 
     def stream(
         self,
@@ -61,13 +60,11 @@ class TiledDetector:
         """As `Detector.stream`, with one image in memory at a time. `batch_size` counts tiles."""
         for source in find_images([sources]) if isinstance(sources, str | os.PathLike) else sources:
             try:
-                pixels = read_image(source, self.architecture.input.channels)
+                pixels, path = Frame.read(source, self.architecture.input.channels)
             except InputError as error:
-                if on_error is None:
-                    raise
-                on_error(source, error)
+                handle_error(source, error, on_error)
                 continue
-            found = replace(self._detect(pixels, conf, iou, **options), source=_path(source))
+            found = replace(self._detect(pixels, conf, iou, **options), source=path)
             # A caller may refill the array that it passed.
             yield replace(found, image=pixels.copy() if pixels is source else pixels) if keep_images else found
             del pixels
@@ -120,7 +117,3 @@ def _spans(length: int, side: int, overlap: float) -> list[tuple[int, int]]:
         return [(0, length)]
     gaps = math.ceil((length - side) / (side - math.ceil(side * overlap)))
     return [(start, start + side) for start in ((length - side) * index // gaps for index in range(gaps + 1))]
-
-
-def _path(source: ImageSource) -> str | None:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else None

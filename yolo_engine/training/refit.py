@@ -94,7 +94,7 @@ def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
 def _fit_anchors(source: Architecture, dataset: Dataset, edits: Edits) -> float | None:
     if not (count := anchors.anchor_count(source)):
         return None
-    sizes = anchors.box_sizes(dataset, (source.input.width, source.input.height) if source.letterbox else None)
+    sizes = anchors.box_sizes(dataset, source.input_size if source.letterbox else None)
     try:
         found = anchors.cluster(sizes, count, seed=0)
     except InputError:

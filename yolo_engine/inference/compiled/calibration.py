@@ -36,7 +36,7 @@ def calibrate(
     with tempfile.TemporaryDirectory() as folder:
         write_model([node.inputs[0] for node in layers], Path(folder, "probe"))
         probe = Model(Path(folder, "probe"))
-    counts, size = np.zeros((len(layers), _BINS), np.int64), (architecture.input.width, architecture.input.height)
+    counts, size = np.zeros((len(layers), _BINS), np.int64), architecture.input_size
     for image in images:
         inputs = probe.run(ops.preprocess([image], size, letterbox=letterbox)[0], cores())
         for row, values in zip(counts, inputs, strict=True):

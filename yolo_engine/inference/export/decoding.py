@@ -18,7 +18,7 @@ class Decoded(nn.Module):
         super().__init__()
         self.network = network
         architecture = network.architecture
-        size = (architecture.input.width, architecture.input.height)
+        size = architecture.input_size
         self.heads = nn.ModuleList(
             _HeadRows(layer.head, (layer.shape.width, layer.shape.height), size) for layer in architecture.head_layers
         )

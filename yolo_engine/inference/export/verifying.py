@@ -24,7 +24,7 @@ def verify(path: Path, network: Network, form: str, conf: float, iou: float, dyn
     architecture = network.architecture
     images = np.random.default_rng(0).random((3, *architecture.input), np.float32)
     if architecture.input.channels <= 4 and architecture.input.channels != 2:
-        images[0] = ops.preprocess([read_image(SAMPLE, architecture.input.channels)], _size(architecture))[0]
+        images[0] = ops.preprocess([read_image(SAMPLE, architecture.input.channels)], architecture.input_size)[0]
     try:
         session, differences = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), []
     except Exception as error:  # its errors have no narrower class in common
@@ -44,10 +44,6 @@ def verify(path: Path, network: Network, form: str, conf: float, iou: float, dyn
     return largest
 
 
-def _size(architecture: Architecture) -> tuple[int, int]:
-    return architecture.input.width, architecture.input.height
-
-
 def _relative(theirs: np.ndarray, ours: np.ndarray) -> float:
     return np.abs(theirs - ours).max() / max(1, np.abs(ours).max()) if theirs.shape == ours.shape else np.inf
 
@@ -58,7 +54,7 @@ def _corners(rows: np.ndarray) -> np.ndarray:
 
 def _rows_difference(rows: np.ndarray, raw: list[np.ndarray], architecture: Architecture) -> float:
     """How far each of our best candidates lies from the nearest row, in fractions of the input and in score."""
-    size, differences = _size(architecture), [0.0 if all(np.isfinite(output).all() for output in raw) else np.nan]
+    size, differences = architecture.input_size, [0.0 if all(np.isfinite(output).all() for output in raw) else np.nan]
     ours = ops.postprocess(raw, architecture.heads, size, conf=0, iou=1, clip=False, max_detections=_CANDIDATES)
     for index, theirs in enumerate(rows):
         corners = _corners(theirs)
