@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def progress_bar(*columns: "ProgressColumn") -> "Progress":
+def progress_bar(*columns: ProgressColumn) -> Progress:
     """A Rich display of description, bar, `columns` (by default a count) and time left. Only terminals show it."""
     from rich import progress
     from rich.console import Console
@@ -27,7 +27,7 @@ def progress_bar(*columns: "ProgressColumn") -> "Progress":
     )
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield `items` under a progress bar."""
     with progress_bar() as bar:
         yield from bar.track(items, total=total, description=description)

@@ -171,7 +171,7 @@ def _try_fetch(model: Model, url: str, target: Path) -> str | None:
         return f"HTTP {getattr(error.response, 'status_code', 'error')}"
     except requests.exceptions.SSLError:
         return "no secure connection"
-    except (requests.ConnectionError, requests.Timeout):
+    except requests.ConnectionError, requests.Timeout:
         return "no answer"
     except requests.RequestException as error:
         return "not an http(s) address" if isinstance(error, ValueError) else "the transfer broke off"
@@ -210,7 +210,7 @@ def _verify(model: Model, draft: Path) -> None:
 class _Meter:
     """A Rich bar in the shape that pooch expects. It also stops a host that sends more than the file can hold."""
 
-    def __init__(self, bar: "Progress", model: Model, draft: Path) -> None:
+    def __init__(self, bar: Progress, model: Model, draft: Path) -> None:
         self._bar, self._draft, self._limit = bar, draft, max(_sizes(model))
         self._task = bar.add_task(model.filename, total=self._limit)
 

@@ -201,7 +201,7 @@ print(*{"av", "matplotlib", "rich", "torch"} & set(sys.modules))"""
 def test_a_name_that_is_not_utf8_is_listed(cli):
     try:
         Path("a/x.png").rename(os.fsdecode(b"a/caf\xe9.png"))
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         pytest.skip("this file system takes only Unicode names")
     assert cli("detect", "toy.cfg", "a").out.startswith("a/caf\ufffd.png")
 

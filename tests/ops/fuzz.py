@@ -104,7 +104,7 @@ class Case:
     def tensor(self, array):
         try:
             tensor = torch.from_numpy(array if array.flags.aligned else array.copy())
-        except (TypeError, ValueError):  # torch has no such type or strides
+        except TypeError, ValueError:  # torch has no such type or strides
             return array
         return self.pick(TENSORS)(tensor) if self.chance(0.1) else tensor
 

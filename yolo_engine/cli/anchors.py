@@ -1,7 +1,7 @@
 """The `anchors` command."""
 
 from collections.abc import Iterator
-from enum import Enum
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,12 +22,12 @@ _K, _SIZE, _SWEEP = 5, (416, 416), 12
 _REGION_STRIDE = 32
 
 
-class Distance(str, Enum):
+class Distance(StrEnum):
     iou = "iou"
     euclidean = "euclidean"
 
 
-class Update(str, Enum):
+class Update(StrEnum):
     direct = "direct"
     median = "median"
     mean = "mean"
@@ -110,7 +110,7 @@ def run(
         write_json(json_target, result)
 
 
-def _cfg_lines(anchors: "np.ndarray", architecture: "Architecture") -> Iterator[str]:
+def _cfg_lines(anchors: np.ndarray, architecture: Architecture) -> Iterator[str]:
     from yolo_engine.anchors import head_settings
 
     for layer, settings in zip(architecture.head_layers, head_settings(anchors, architecture), strict=True):
@@ -120,7 +120,7 @@ def _cfg_lines(anchors: "np.ndarray", architecture: "Architecture") -> Iterator[
             yield f"# and in the layer before it: filters={layer.shape.channels // layer.head.slots * slots}"
 
 
-def _lines(anchors: "np.ndarray", size: tuple[int, int]) -> Iterator[str]:
+def _lines(anchors: np.ndarray, size: tuple[int, int]) -> Iterator[str]:
     """With no cfg to go by: one [region] head, and [yolo] heads of three anchors each if that works out."""
     from yolo_engine.anchors.units import region_settings, yolo_settings
 
@@ -136,7 +136,7 @@ def _block(title: str, settings: dict[str, str]) -> list[str]:
     return [f"# {title}", *(f"{key}={value}" for key, value in settings.items())]
 
 
-def _print_result(dataset: "Dataset", result: dict[str, Any], cfg: str | None) -> None:
+def _print_result(dataset: Dataset, result: dict[str, Any], cfg: str | None) -> None:
     width, height = result["size"]
     print(f"{dataset}: {result['boxes']} boxes, for an input of {width} x {height} ({result['fit']})\n")
     if result["sweep"]:
@@ -148,7 +148,7 @@ def _print_result(dataset: "Dataset", result: dict[str, Any], cfg: str | None) -
         print(f"\n{line}" if line.startswith("# [") else line)
 
 
-def _run_paper(dataset: "Dataset", seed: int, restarts: int, json_target: str | None) -> None:
+def _run_paper(dataset: Dataset, seed: int, restarts: int, json_target: str | None) -> None:
     from yolo_engine.anchors.paper import table_1
 
     table = table_1(dataset, seed, restarts)

@@ -67,7 +67,7 @@ def run(
     raise typer.Exit(1 if skipped else 0)
 
 
-def _pictures(data: Path, split: str | None) -> tuple[list[PathLike], "Dataset | None"]:
+def _pictures(data: Path, split: str | None) -> tuple[list[PathLike], Dataset | None]:
     """The pictures, and their dataset if they have labels."""
     from yolo_engine.data import load_dataset, validation_split
     from yolo_engine.media.sources import find_images

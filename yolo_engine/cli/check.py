@@ -54,7 +54,7 @@ def run(
     raise typer.Exit(0 if ok else 1)
 
 
-def _grid_loss(dataset: "Dataset", architecture: "Architecture") -> "GridLoss | None":
+def _grid_loss(dataset: Dataset, architecture: Architecture) -> GridLoss | None:
     from yolo_engine.anchors.grid import grid_loss
 
     try:
@@ -64,7 +64,7 @@ def _grid_loss(dataset: "Dataset", architecture: "Architecture") -> "GridLoss | 
         return None
 
 
-def _print_report(dataset: "Dataset", report: "Report", loss: "GridLoss | None", cfg: str | None) -> None:
+def _print_report(dataset: Dataset, report: Report, loss: GridLoss | None, cfg: str | None) -> None:
     from yolo_engine.data.report import PERCENTILES
 
     print(f"{dataset}: {report.images} images, {report.boxes} boxes, {len(report.classes)} classes")

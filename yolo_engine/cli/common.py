@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -15,7 +15,7 @@ from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 
 
-class Fit(str, Enum):
+class Fit(StrEnum):
     stretch = "stretch"
     letterbox = "letterbox"
 

@@ -98,11 +98,11 @@ def run_anchors(words: Words) -> int:
     return 0
 
 
-def _folder(options: "Section", key: str) -> Path:
+def _folder(options: Section, key: str) -> Path:
     return Path(options.text(key, key).replace("\\", "/")).expanduser()
 
 
-def _predict(words: Words, dataset: "Dataset", protocol: str, **limits: Any) -> tuple["Predictions", int]:
+def _predict(words: Words, dataset: Dataset, protocol: str, **limits: Any) -> tuple[Predictions, int]:
     """The model's detections on a dataset, and how many of its images could not be read."""
     from yolo_engine.evaluation import predict
 

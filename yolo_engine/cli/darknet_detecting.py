@@ -52,7 +52,7 @@ def _prompted_paths() -> Iterator[str]:
             yield path
 
 
-def _answer(detector: "Detector", path: str, words: Words) -> "Detections":
+def _answer(detector: Detector, path: str, words: Words) -> Detections:
     from yolo_engine.cli.darknet_lines import detection_lines
     from yolo_engine.inference.outputs import label_path, write_labels
     from yolo_engine.media.gallery import save_annotated
@@ -72,7 +72,7 @@ def _answer(detector: "Detector", path: str, words: Words) -> "Detections":
     return found
 
 
-def _selection(words: Words, detector: "Detector") -> dict[str, Any]:
+def _selection(words: Words, detector: Detector) -> dict[str, Any]:
     """Darknet clips no box, and hides a class whose name starts with dont_show."""
     shown = [number for number, name in enumerate(detector.names) if not name.startswith("dont_show")]
     classes = shown if len(shown) < len(detector.names) else None
@@ -113,7 +113,7 @@ def run_demo(words: Words) -> int:
     return skipped
 
 
-def _recorder(words: Words, flag: str) -> AbstractContextManager[Callable[["Detections"], None]]:
+def _recorder(words: Words, flag: str) -> AbstractContextManager[Callable[[Detections], None]]:
     """Gives a function that adds to the JSON file named after `flag`, or does nothing."""
     from yolo_engine.cli.json_target import check_json_target
     from yolo_engine.inference.outputs import result_json

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from yolo_engine.inference import Detector
 
 
-def data_options(words: Words) -> "Section":
+def data_options(words: Words) -> Section:
     """The .data file's keys. Other kinds of dataset have none."""
     from yolo_engine.darknet import Section, read_options
 
@@ -38,7 +38,7 @@ def model_files(words: Words) -> list[PathLike]:
     return [*words.operands[:3], *filter(None, [_names(words)])]
 
 
-def open_detector(words: Words) -> "Detector":
+def open_detector(words: Words) -> Detector:
     from yolo_engine.inference import Detector
 
     _, cfg, weights = words.operands[:3]

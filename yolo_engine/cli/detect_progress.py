@@ -15,7 +15,7 @@ from yolo_engine.progress import progress_bar
 
 def with_progress(
     results: Iterable[tuple[Source, Outcome]], sources: Sequence[Source], job: Job
-) -> Generator[tuple[Source, Outcome], None, None]:
+) -> Generator[tuple[Source, Outcome]]:
     """On a terminal, show a bar for the sources and one for the frames of a video, each with its speed."""
     if not sys.stderr.isatty() or (len(sources) == 1 and not is_video(sources[0])):  # Rich is slow to import
         yield from results

@@ -31,7 +31,7 @@ def stopping_cleanly(job: Job, sources: Sequence[Source]) -> Iterator[None]:
     try:
         with on_stop(handle):
             yield
-    except (KeyboardInterrupt, ConnectionError):
+    except KeyboardInterrupt, ConnectionError:
         if not job.stop.is_set():
             raise
     for what in job.saved():

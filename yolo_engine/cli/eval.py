@@ -1,7 +1,7 @@
 """The `eval` command."""
 
 from collections.abc import Sequence
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _RANGE_STEP = 0.05
 
 
-class Protocol(str, Enum):
+class Protocol(StrEnum):
     voc07 = "voc07"
     voc = "voc"
     coco = "coco"
@@ -135,7 +135,7 @@ def run(
     raise typer.Exit(1 if skipped else 0)
 
 
-def _open(data: Path, split: str | None) -> "Dataset":
+def _open(data: Path, split: str | None) -> Dataset:
     from yolo_engine.data import load_dataset, validation_split
 
     chosen = split or validation_split(data)
@@ -176,7 +176,7 @@ def _check_outputs(
             raise InputError(f"{folder} is a file; give the name of a folder")
 
 
-def _print_evaluation(dataset: "Dataset", evaluation: "Evaluation") -> None:
+def _print_evaluation(dataset: Dataset, evaluation: Evaluation) -> None:
     print(f"{dataset}: {evaluation.images} images\n")
     rows = [
         (

@@ -1,6 +1,6 @@
 """The `export` command."""
 
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from yolo_engine.cli.common import Cfg, Json, Names, Size, Weights, parse_size, 
 from yolo_engine.errors import InputError, notice
 
 
-class Form(str, Enum):
+class Form(StrEnum):
     raw = "raw"
     decoded = "decoded"
     nms = "nms"

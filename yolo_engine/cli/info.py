@@ -31,7 +31,7 @@ def run(
         _print(architecture, report)
 
 
-def _report(architecture: "Architecture") -> dict[str, Any]:
+def _report(architecture: Architecture) -> dict[str, Any]:
     layers = architecture.layers
     return {
         "cfg": str(architecture.path),
@@ -55,7 +55,7 @@ def _report(architecture: "Architecture") -> dict[str, Any]:
     }
 
 
-def _print(architecture: "Architecture", report: dict[str, Any]) -> None:
+def _print(architecture: Architecture, report: dict[str, Any]) -> None:
     rows = [
         (
             layer.index,

@@ -53,7 +53,7 @@ def run(
     conclude(outcome, quiet=json == "-")
 
 
-def conclude(outcome: "Outcome", quiet: bool = False) -> None:
+def conclude(outcome: Outcome, quiet: bool = False) -> None:
     """Name the weights that a run left, and exit with its status if that is not 0."""
     folder, state = outcome.folder, outcome.state
     if not quiet:

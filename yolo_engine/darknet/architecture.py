@@ -34,7 +34,7 @@ class Architecture:
     letterbox: bool
 
     @classmethod
-    def from_cfg(cls, path_or_name: PathLike, size: Size | None = None) -> "Architecture":
+    def from_cfg(cls, path_or_name: PathLike, size: Size | None = None) -> Architecture:
         """Read a cfg file or a bundled cfg. `size`, as (width, height), replaces the cfg's input size."""
         path = find_cfg(path_or_name)
         if path.stat().st_size > MAX_CFG_BYTES:
@@ -42,7 +42,7 @@ class Architecture:
         return cls.from_text(read_text(path, errors="replace"), path, size)  # comments come in any encoding
 
     @classmethod
-    def from_text(cls, text: str, path: PathLike = "<cfg>", size: Size | None = None) -> "Architecture":
+    def from_text(cls, text: str, path: PathLike = "<cfg>", size: Size | None = None) -> Architecture:
         """Read a cfg's text. `path` is for messages, and for finding the files beside it."""
         net, sections = _split(text, path)
         own = Shape(*(net.integer(key, low=1, high=MAX_SIDE) for key in ("channels", "height", "width")))
@@ -60,7 +60,7 @@ class Architecture:
         _check_classes(architecture.head_layers)
         return architecture if size is None else architecture.resized(*size)
 
-    def resized(self, width: int, height: int) -> "Architecture":
+    def resized(self, width: int, height: int) -> Architecture:
         """The same network at another input size. Raises `InputError` if the same weights could not run at it."""
         image = _at_size(self.input, width, height)
         if image == self.input:
@@ -71,7 +71,7 @@ class Architecture:
                 raise old.section.error(f"ties the input to {self.input.width} x {self.input.height}; keep that size")
         return replace(self, input=image, layers=layers)
 
-    def same_network(self, other: "Architecture") -> bool:
+    def same_network(self, other: Architecture) -> bool:
         """Whether the same weights give the same boxes in both, input size, fit, NMS and training keys aside."""
         return self.layers == other.layers and all(
             ours.arrays == theirs.arrays for ours, theirs in zip(self.layers, other.layers, strict=True)

@@ -37,7 +37,7 @@ class Shape(NamedTuple):
     def size(self) -> int:
         return self.channels * self.height * self.width
 
-    def grown(self, cells: int) -> "Shape":
+    def grown(self, cells: int) -> Shape:
         """With `cells` more rows and columns."""
         return Shape(self.channels, self.height + cells, self.width + cells)
 

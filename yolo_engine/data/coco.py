@@ -105,7 +105,7 @@ def _read(
             labelled.add(image)
             left, top, width, height = map(float, annotation.bbox if isinstance(annotation.bbox, list) else ())
             crowd, area = bool(int(annotation.iscrowd or 0)), float(annotation.area or np.nan)
-        except (KeyError, TypeError, ValueError, OverflowError):
+        except KeyError, TypeError, ValueError, OverflowError:
             message = "needs an image_id and a category_id that the file lists, and a bbox of four numbers"
             collector.problems.append(Problem(locate(0, place), message))
         else:

@@ -18,7 +18,7 @@ def read_json_text(path: Path) -> str:
     return read_text(path)
 
 
-def parse_json(text: str, kind: type[T], what: str, path: Path, line: int | None = None) -> T:
+def parse_json[T](text: str, kind: type[T], what: str, path: Path, line: int | None = None) -> T:
     """Parse all of `path`, or one `line` of it, as a `kind`. `what` is that kind in words. "3" and 3.0 pass for 3."""
     try:
         return msgspec.json.decode(text, type=kind, strict=False)

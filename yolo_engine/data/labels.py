@@ -26,7 +26,7 @@ class Problem(NamedTuple):
     fatal: bool = True
 
     @classmethod
-    def from_error(cls, error: Exception, file: str) -> "Problem":
+    def from_error(cls, error: Exception, file: str) -> Problem:
         """The problem that an error about `file` describes, without saying the file's name twice."""
         found = re.match(rf"({re.escape(file)}(?::\d+)?): (.*)", str(error), re.DOTALL)
         return cls(found[1], found[2]) if found else cls(file, str(error))

@@ -60,7 +60,7 @@ def _read_file(image: str, index: int, ignored: bool, collector: LabelCollector)
                     collector.problems.append(Problem(file, too_large(size, MAX_SMALL_FILE)))
                     return 1
                 text = stream.read().decode("utf-8").removeprefix("\ufeff")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             continue
         except (OSError, UnicodeDecodeError) as error:
             collector.problems.append(

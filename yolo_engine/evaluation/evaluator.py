@@ -148,11 +148,11 @@ def _copy(values: Array, dtype: type, *row_shape: int) -> np.ndarray:
     return array.reshape(-1, *row_shape)
 
 
-def _take(columns: Columns, rows: np.ndarray) -> Columns:
+def _take[Columns: (Found, Truths, Overlaps)](columns: Columns, rows: np.ndarray) -> Columns:
     return type(columns)(*(column[rows] for column in columns))
 
 
-def _join(parts: Sequence[Columns]) -> Columns:
+def _join[Columns: (Found, Truths, Overlaps)](parts: Sequence[Columns]) -> Columns:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -78,7 +78,7 @@ def _likeness(written: PurePosixPath, path: str) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _clear_best(rivals: list[tuple[int, T]], problem: str) -> tuple[int, T]:
+def _clear_best[T](rivals: list[tuple[int, T]], problem: str) -> tuple[int, T]:
     *others, best = sorted(rivals, key=lambda rival: rival[0])
     if others and others[-1][0] == best[0]:
         raise InputError(f"{problem}; run `detect` on the dataset's own files, with their folders in the path")

@@ -38,7 +38,7 @@ class Predictions:
     scores: np.ndarray  # [N]
     class_ids: np.ndarray  # [N]
 
-    def where(self, keep: np.ndarray) -> "Predictions":
+    def where(self, keep: np.ndarray) -> Predictions:
         columns = (self.image_ids, self.boxes, self.scores, self.class_ids)
         return Predictions(self.names, self.image_sizes, *(column[keep] for column in columns))
 
@@ -53,7 +53,7 @@ def default_protocol(dataset: Dataset) -> str:
 
 
 def evaluate(
-    detector: "Detector",
+    detector: Detector,
     dataset: Dataset,
     protocol: str | None = None,
     iou_thresholds: float | Sequence[float] | None = None,
@@ -73,14 +73,14 @@ def evaluate(
 
 
 def predict(
-    detector: "Detector",
+    detector: Detector,
     dataset: Dataset,
     protocol: str,
     *,
     conf: float = CONF,
     iou: float = NMS_IOU,
     on_error: ErrorHandler | None = None,
-    shard: "Shard | None" = None,
+    shard: Shard | None = None,
 ) -> Predictions:
     """Detect in every image. Boxes are clipped to it, except for the `darknet` protocol.
 

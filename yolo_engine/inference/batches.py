@@ -25,11 +25,11 @@ class Frame(NamedTuple):
     path: str | None
 
     @classmethod
-    def read(cls, source: ImageSource, channels: int) -> "Frame":
+    def read(cls, source: ImageSource, channels: int) -> Frame:
         return cls(read_image(source, channels), os.fspath(source) if isinstance(source, str | os.PathLike) else None)
 
 
-def map_frames(
+def map_frames[T](
     work: Callable[[Frame], T],
     sources: Iterable[ImageSource],
     channels: int,
@@ -79,7 +79,7 @@ def handle_error(source: ImageSource, error: InputError, on_error: ErrorHandler 
     on_error(source, error)
 
 
-def _ahead(
+def _ahead[T](
     work: Callable[[Frame], T], sources: Iterable[ImageSource], channels: int, threads: int, depth: int
 ) -> Iterator[tuple[ImageSource, T | InputError]]:
     """Keep up to `depth` sources under way; fewer while the images are large.

@@ -22,7 +22,7 @@ def open_runtime(
     *,
     letterbox: bool,
     name: str | None,
-    device: "str | torch.device | None",
+    device: str | torch.device | None,
     half: bool,
     int8: Path | None,
 ) -> Runtime:

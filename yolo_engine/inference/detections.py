@@ -45,7 +45,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: int | slice | str | list[int] | list[bool] | np.ndarray) -> "Detections":
+    def __getitem__(self, index: int | slice | str | list[int] | list[bool] | np.ndarray) -> Detections:
         """The rows that a mask, a slice, a list of positions, one position or a class name selects."""
         if isinstance(index, bool):  # `found.labels == "dog"`, which would silently select nothing
             raise TypeError("the index is one bool, not a mask; to choose a class by name, write found['dog']")
@@ -56,7 +56,7 @@ class Detections:
         rows = [index] if isinstance(index, int | np.integer) else index
         return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], class_ids=self.class_ids[rows])
 
-    def clipped(self) -> "Detections":
+    def clipped(self) -> Detections:
         """With the boxes cut to the image."""
         return replace(self, boxes=self.boxes.clip(0, np.array([self.width, self.height] * 2, self.boxes.dtype)))
 
@@ -88,7 +88,7 @@ class Detections:
             raise InputError("these detections did not keep their image; pass it in, or ask for keep_images=True")
         return read_image(self.image)
 
-    def draw(self, image: "ImageSource | None" = None) -> "Image":
+    def draw(self, image: ImageSource | None = None) -> Image:
         """A PIL picture of the boxes on `image`, by default their own. They are scaled to it if its size differs."""
         from yolo_engine.media.drawing import draw_boxes
         from yolo_engine.media.images import read_image

@@ -50,7 +50,7 @@ class Detector:
         *,
         names: Names | None = None,
         fit: str | None = None,
-        device: "str | torch.device | None" = None,
+        device: str | torch.device | None = None,
         half: bool = False,
         size: int | tuple[int, int] | None = None,
         runtime: str | None = None,
@@ -71,8 +71,8 @@ class Detector:
 
     @classmethod
     def from_network(
-        cls, network: "Network", *, names: Names | None = None, fit: str | None = None, half: bool = False
-    ) -> "Detector":
+        cls, network: Network, *, names: Names | None = None, fit: str | None = None, half: bool = False
+    ) -> Detector:
         """A detector with a copy of `network` as it is now, on the same device. The network is left untouched."""
         from yolo_engine.inference.torch_runtime import runtime_for
 

@@ -58,7 +58,7 @@ class Runtime:
         self.size = architecture.input_size
         self._heads, self._diou_beta = architecture.heads, architecture.diou_beta
 
-    def for_streams(self) -> "Runtime":
+    def for_streams(self) -> Runtime:
         """The same network, set up for the most images a second instead of the quickest answer to one."""
         return self
 

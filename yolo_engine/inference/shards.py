@@ -61,7 +61,7 @@ class Shard:
 
     def stream(
         self,
-        detector: "AnyDetector",
+        detector: AnyDetector,
         paths: Sequence[PathLike],
         *,
         on_error: Callable[[Any, InputError], object] | None = None,
@@ -85,7 +85,7 @@ class Shard:
 
     def merge(
         self, inputs: Sequence[T], work: Callable[[Sequence[T]], Iterable[Iterable[Outcome]]], names: tuple[str, ...]
-    ) -> Generator[tuple[T, Outcome], None, None]:
+    ) -> Generator[tuple[T, Outcome]]:
         """Run `work` on this process's share of `inputs`. In the leader, yield all outcomes in the inputs' order.
 
         `work` gives one iterable for each input: a single outcome for an image, many for a video. `names` are the
@@ -110,7 +110,7 @@ class Shard:
         exchange.wait_for_all()
 
 
-def outcomes(detector: "AnyDetector", paths: Iterable[PathLike], **options: Any) -> Iterator[Outcome]:
+def outcomes(detector: AnyDetector, paths: Iterable[PathLike], **options: Any) -> Iterator[Outcome]:
     """`detector.stream`, with the error of an unreadable image in the place of its result."""
     errors: list[InputError] = []
     for found in detector.stream(paths, on_error=lambda _, error: errors.append(error), **options):

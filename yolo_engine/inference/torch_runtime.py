@@ -14,7 +14,7 @@ from yolo_engine.nn import Network
 from yolo_engine.ops import backend
 
 
-def choose_device(name: "str | torch.device | None") -> torch.device:
+def choose_device(name: str | torch.device | None) -> torch.device:
     """The named device, once it is known to exist. By default a CUDA GPU if there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -42,7 +42,7 @@ def _batch_size(architecture: Architecture, device: torch.device) -> int:
     return max(1, min(most, budget // largest))
 
 
-def runtime_for(fused: Network, letterbox: bool, half: bool) -> "TorchRuntime":
+def runtime_for(fused: Network, letterbox: bool, half: bool) -> TorchRuntime:
     """The best runtime for the device where a fused network lies."""
     weight = next(fused.parameters(), torch.empty(0))
     if backend.gpu_for(weight):

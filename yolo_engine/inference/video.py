@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def detect_video(
-    detector: "AnyDetector",
+    detector: AnyDetector,
     source: PathLike | int,
     conf: float = 0.25,
     iou: float = 0.45,
@@ -55,12 +55,12 @@ def detect_video(
         raise damage
 
 
-def frame_outcomes(detector: "AnyDetector", video: "VideoReader", **options: Any) -> Iterator[Detections | InputError]:
+def frame_outcomes(detector: AnyDetector, video: VideoReader, **options: Any) -> Iterator[Detections | InputError]:
     """The result of each frame and then, if the video is damaged, the error that says so."""
     waiting: deque[Any] = deque()  # the frames that the detector has taken and not yet answered
     damage = []
 
-    def frames() -> Iterator["np.ndarray"]:
+    def frames() -> Iterator[np.ndarray]:
         try:
             for frame in video:
                 waiting.append(frame)

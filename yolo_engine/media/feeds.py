@@ -21,7 +21,7 @@ class Feed:
     is_camera: bool = False
 
     @classmethod
-    def parse(cls, source: "PathLike | int") -> "Feed | None":
+    def parse(cls, source: PathLike | int) -> Feed | None:
         """The feed that `source` names, or None if it is a path. A file or folder called 0 is not camera 0."""
         text = str(source) if isinstance(source, int) else os.fspath(source)
         if url := _URL.fullmatch(text.strip()):

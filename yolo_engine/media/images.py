@@ -124,7 +124,7 @@ def _orientation(image: Image.Image) -> int:
     try:
         # PNG's override would decode the whole picture, to look for a tag behind the pixels.
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, ValueError, struct.error):
+    except SyntaxError, ValueError, struct.error:
         return 1
 
 

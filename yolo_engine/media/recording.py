@@ -48,7 +48,7 @@ def record(path: PathLike, video: VideoReader) -> Iterator[Callable[[Image.Image
 
 
 @contextmanager
-def _encoder(path: PathLike, size: tuple[int, int], video: VideoReader) -> Iterator["_Encoder"]:
+def _encoder(path: PathLike, size: tuple[int, int], video: VideoReader) -> Iterator[_Encoder]:
     with atomic_path(path) as draft:
         with av.open(f"file:{draft}", "w", format="mp4", container_options={"movflags": "+faststart"}) as container:
             encoder = _Encoder(container, size, video.rate, video.pixel_aspect)
@@ -62,7 +62,7 @@ class _Encoder:
     """Takes its size from the first picture, with an odd side's last pixel repeated, since yuv420p needs even ones."""
 
     def __init__(
-        self, container: "av.container.OutputContainer", size: tuple[int, int], rate: Fraction, pixel_aspect: Fraction
+        self, container: av.container.OutputContainer, size: tuple[int, int], rate: Fraction, pixel_aspect: Fraction
     ) -> None:
         self._container = container
         self._stream = container.add_stream("libx264", rate=min(rate, Fraction(240)), options=_X264)

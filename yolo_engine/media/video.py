@@ -69,7 +69,7 @@ class VideoReader:
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def __enter__(self) -> "VideoReader":
+    def __enter__(self) -> VideoReader:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -127,7 +127,7 @@ class VideoReader:
         if ending and ending[0] is not None:
             raise ending[0]
 
-    def _timed(self) -> Generator[_Decoded, None, None]:
+    def _timed(self) -> Generator[_Decoded]:
         """Number and time the frames. A live source with no clock of its own, such as MJPEG, is timed by arrival."""
         flags = av.format.Flags(self._container.format.flags)
         by_arrival = self.live and av.format.Flags.no_timestamps in flags
@@ -148,7 +148,7 @@ class VideoReader:
     def _decoded(self) -> Iterator[av.VideoFrame]:
         count, damaged, reached, failure = 0, 0, 0.0, None
 
-        def packets() -> Iterator["av.Packet | None"]:
+        def packets() -> Iterator[av.Packet | None]:
             """The video's, and then None, which makes the decoder give up the frames that it holds."""
             nonlocal reached, failure
             try:
@@ -191,7 +191,7 @@ class _Turn(NamedTuple):
     down: int = 1
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "_Turn":
+    def of(cls, frame: av.VideoFrame) -> _Turn:
         matrix = frame.side_data.get("DISPLAYMATRIX")
         if matrix is None:
             return cls()
@@ -204,7 +204,7 @@ class _Turn(NamedTuple):
         return np.ascontiguousarray(turned[:: self.down, :: self.across])
 
 
-def _open(source: Path | Feed) -> "av.container.InputContainer":
+def _open(source: Path | Feed) -> av.container.InputContainer:
     """FFmpeg's errors quote the address, password and all, so none of them is let through."""
     try:
         if isinstance(source, Path):
@@ -219,7 +219,7 @@ def _open(source: Path | Feed) -> "av.container.InputContainer":
     raise InputError(f"{source}: {problem}")
 
 
-def _open_camera(name: str) -> "av.container.InputContainer":
+def _open_camera(name: str) -> av.container.InputContainer:
     if sys.platform == "darwin":  # its default of 29.97 frames a second is one that most cameras refuse
         return _open_any(name, format="avfoundation", options={"framerate": "30"}, timeout=TIMEOUT)
     if sys.platform == "win32":

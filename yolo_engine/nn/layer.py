@@ -1,6 +1,6 @@
 """What the network asks of each of its layers."""
 
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -9,7 +9,7 @@ from yolo_engine import darknet
 Spec = TypeVar("Spec", bound=darknet.Layer)
 
 
-class Layer(nn.Module, Generic[Spec]):
+class Layer[Spec: darknet.Layer](nn.Module):
     """The module for one section. It takes the outputs of `spec.sources`, each [B, C, H, W], and changes none.
 
     Its arrays hold no meaning until `initialize` or a weights file has filled them.

@@ -72,7 +72,7 @@ class Network(nn.Module):
                 layer.initialize()
 
     @classmethod
-    def from_cfg(cls, cfg: PathLike, weights: PathLike | None = None, *, size: Size | None = None) -> "Network":
+    def from_cfg(cls, cfg: PathLike, weights: PathLike | None = None, *, size: Size | None = None) -> Network:
         """Build from a cfg file or a bundled cfg's name. `size` is (width, height)."""
         return cls(Architecture.from_cfg(cfg, size), weights)
 
@@ -154,14 +154,14 @@ class Network(nn.Module):
 
         darknet.write_weights(self.architecture, path, header, values)
 
-    def fuse(self) -> "Network":
+    def fuse(self) -> Network:
         """Turn this network into one for inference only, with batch norm folded into the kernels, and return it."""
         for layer in self.layers:
             layer.fuse()
         self._fused = True
         return self.eval().requires_grad_(False)
 
-    def fused(self) -> "Network":
+    def fused(self) -> Network:
         """A copy for inference only, with batch norm folded into the kernels. This network stays as it is."""
         return copy.deepcopy(self, {id(spec): spec for spec in (self.architecture, *self.architecture.layers)}).fuse()
 

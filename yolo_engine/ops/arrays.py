@@ -23,7 +23,7 @@ def to_numpy(value: Array) -> np.ndarray:
         return np.asarray(value)
     try:
         return value.numpy()
-    except (RuntimeError, TypeError):  # it has a gradient, is on another device, or is bfloat16
+    except RuntimeError, TypeError:  # it has a gradient, is on another device, or is bfloat16
         return (value.float() if value.dtype is sys.modules["torch"].bfloat16 else value).numpy(force=True)
 
 

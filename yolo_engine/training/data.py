@@ -23,7 +23,7 @@ class RunData:
     class_ids: tuple[int, ...]  # for each class of `training`, its number in the model
 
     @classmethod
-    def load(cls, architecture: Architecture, path: PathLike, split: str | None, val_split: str | None) -> "RunData":
+    def load(cls, architecture: Architecture, path: PathLike, split: str | None, val_split: str | None) -> RunData:
         """By default the split `val` validates. `test` never does unasked: choosing weights by it would spoil it."""
         training = load_dataset(path, split)
         training.verify(classes=architecture.classes)

@@ -19,7 +19,7 @@ class RunFolder:
     prefix: str = ""
 
     @classmethod
-    def default(cls, name: str, resume: bool) -> "RunFolder":
+    def default(cls, name: str, resume: bool) -> RunFolder:
         """The first of runs/NAME, runs/NAME-2, ... that holds no run or, to resume, the one before it."""
         folders = (cls(Path("runs", f"{name}-{number}" if number > 1 else name)) for number in itertools.count(1))
         latest = None

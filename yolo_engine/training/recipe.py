@@ -72,7 +72,7 @@ class Recipe:
         return self.batch, self.update.kind, bool(self.update.ema_decay), self.freeze_bn, frozen
 
     @classmethod
-    def read(cls, architecture: Architecture) -> "Recipe":
+    def read(cls, architecture: Architecture) -> Recipe:
         """Raises `InputError` for what cannot be trained, and gives notice of keys that will have no effect."""
         net = architecture.net
         if not architecture.heads:

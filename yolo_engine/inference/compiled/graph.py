@@ -26,7 +26,7 @@ class Node:
     """One ncnn layer with one output. Settings go by number, as in ncnn's docs/developer-guide/operators.md."""
 
     kind: str
-    inputs: list["Node"]
+    inputs: list[Node]
     shape: Dims  # of one image, outermost axis first
     settings: dict[int, Setting] = field(default_factory=dict)
     kernel: np.ndarray | None = None

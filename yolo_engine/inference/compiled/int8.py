@@ -50,7 +50,7 @@ def read_ranges(path: Path, architecture: Architecture, weights_digest: str) -> 
         ranges = {int(layer): float(bound) for layer, bound in stored["ranges"].items()}
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError:
         raise InputError(f"{path}: not a file of int8 ranges; {again}") from None
     if version != FORMAT:
         raise InputError(f"{path}: its format is {version!r}, where this release reads {FORMAT}; upgrade, or {again}")

@@ -37,7 +37,7 @@ class NcnnRuntime(Runtime):
     def _threads(self) -> int:
         return min(max(1, cores() // self.lanes), self._most_threads)
 
-    def for_streams(self) -> "NcnnRuntime":
+    def for_streams(self) -> NcnnRuntime:
         room = 2 * self.architecture.payload_bytes + SPARE_BYTES - self.model.prepared_bytes
         most = max(1, room // self.model.run_bytes)
         twin = copy.copy(self)

@@ -21,7 +21,7 @@ class Truths(NamedTuple):
     class_ids: Tensor  # [N] int64
     boxes: Tensor  # [N, 4] float32 centre x, centre y, width, height, as fractions of the image
 
-    def select(self, rows: Tensor) -> "Truths":
+    def select(self, rows: Tensor) -> Truths:
         """The objects picked by a mask or by indices."""
         return Truths(*(field[rows] for field in self))
 
