@@ -5,13 +5,13 @@ import sys
 import cv2
 import numpy as np
 
-from yolo_engine.inference.compiled import rewrites
-from yolo_engine.inference.compiled.graph import count_readers, in_order
-from yolo_engine.inference.compiled.model import Model, write_model
-from yolo_engine.inference.compiled.runtime import cores
-from yolo_engine.inference.compiled.tracing import trace
-from yolo_engine.inference.runtime import Runtime
 from yolo_engine.nn import Network
+from yolo_engine.runtimes.base import Runtime
+from yolo_engine.runtimes.compiled import rewrites
+from yolo_engine.runtimes.compiled.graph import count_readers, in_order
+from yolo_engine.runtimes.compiled.model import Model, write_model
+from yolo_engine.runtimes.compiled.runtime import cores
+from yolo_engine.runtimes.compiled.tracing import trace
 
 
 def opencv(cfg, weights):

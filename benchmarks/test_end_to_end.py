@@ -13,8 +13,8 @@ from benchmarks import pipelines
 from benchmarks.models import NAMES, find_model, photographs
 from yolo_engine import Detector, ops
 from yolo_engine.inference.export import export_onnx
-from yolo_engine.inference.runtime import Selection
 from yolo_engine.media.images import read_image
+from yolo_engine.runtimes.base import Selection
 
 ROUNDS = 3
 # A child's peak starts from its parent's, so the kernel's own count for the new program is read.

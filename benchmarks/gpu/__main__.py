@@ -70,7 +70,7 @@ def jobs(step: str) -> list[Job]:
     if step == "build":
         return [Job(step, [sys.executable, "-c", BUILD])]
     if step == "tests":
-        return [Job(step, [*PYTEST, "-k", ON_GPU, "tests/ops", "tests/inference/test_graph_runtime.py"])]
+        return [Job(step, [*PYTEST, "-k", ON_GPU, "tests/ops", "tests/runtimes/test_cuda_graph.py"])]
     if step == "table":
         return [Job(step, [sys.executable, "-m", "benchmarks.gpu.table"])]
     # Only our kernels are watched. Without torch's cache each tensor is an allocation, whose end memcheck knows.

@@ -23,8 +23,8 @@ from yolo_engine import Network, ops
 from yolo_engine.cli.common import print_table
 from yolo_engine.darknet import Architecture
 from yolo_engine.inference import Detector
-from yolo_engine.inference.graph_runtime import GraphRuntime
 from yolo_engine.ops import Head, backend
+from yolo_engine.runtimes.cuda_graph import GraphRuntime
 
 MODEL, IOU = "yolov4-tiny", 0.45
 

@@ -17,8 +17,8 @@ import torch
 from tests.darknet import samples
 from yolo_engine import InputError, Network, ops
 from yolo_engine.darknet import Architecture, cut_weights, read_names
-from yolo_engine.darknet.heads import HeadLayer
-from yolo_engine.darknet.spec import ACTIVATIONS
+from yolo_engine.darknet.layers.base import ACTIVATIONS
+from yolo_engine.darknet.layers.heads import HeadLayer
 
 SMALL, FLAG, BACK = (1, 1, 2, 2, 3, 4), (0, 1), (-1, -1, -2, -3, 0, 1, "-1,-2", "-2,0,-1")
 WINDOW = {"size": SMALL, "stride": (1, 1, 2, 3), "padding": (0, 1, 2, 5)}

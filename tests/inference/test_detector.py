@@ -163,7 +163,7 @@ def test_a_runtime_that_cannot_serve_is_refused(cfg, options):
 @pytest.mark.parametrize(("cores", "run_bytes", "lanes"), [(1, 1, 1), (16, 1, 16), (16, 50 << 20, 4), (16, 1 << 30, 1)])
 def test_a_stream_has_as_many_lanes_as_cores_and_memory_allow(cfg, monkeypatch, cores, run_bytes, lanes):
     detector = Detector(cfg, runtime="ncnn")
-    monkeypatch.setattr("yolo_engine.inference.compiled.runtime.cores", lambda: cores)
+    monkeypatch.setattr("yolo_engine.runtimes.compiled.runtime.cores", lambda: cores)
     detector._runtime.model.run_bytes = run_bytes
     assert detector._runtime.for_streams().lanes == lanes
     errors, sources = [], iter([*SCENES[:5], "missing.jpg", *SCENES[5:]])

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from tests.darknet.samples import describe
 from tests.nn.record import LAYERS
 from yolo_engine import Network
-from yolo_engine.darknet import spec
+from yolo_engine.darknet.layers import base as spec
 from yolo_engine.nn.activations import ACTIVATIONS
 
 FORMULAS = {

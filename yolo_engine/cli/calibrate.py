@@ -31,7 +31,7 @@ def run(
     from yolo_engine.evaluation import evaluate
     from yolo_engine.inference import Detector
     from yolo_engine.inference.batches import read_batches
-    from yolo_engine.inference.compiled.calibration import calibrate
+    from yolo_engine.runtimes.compiled.calibration import calibrate
 
     checked_json(str(out or ""))
     paths, dataset = _pictures(data, split)

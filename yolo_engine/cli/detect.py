@@ -73,12 +73,12 @@ def run(
     from yolo_engine.cli.detect_stopping import stopping_cleanly
     from yolo_engine.inference import Detector
     from yolo_engine.inference.job import Job
-    from yolo_engine.inference.runtime import Selection
     from yolo_engine.inference.shards import join_shards
     from yolo_engine.inference.tiling import OVERLAP, AnyDetector, TiledDetector
     from yolo_engine.media.feeds import refuse_url
     from yolo_engine.media.images import SAMPLE
     from yolo_engine.media.sources import find_sources
+    from yolo_engine.runtimes.base import Selection
 
     warnings.simplefilter("ignore", DecompressionBombWarning)  # we hold images to a limit of our own
     weights, sources = _split_weights(weights, sources or [])

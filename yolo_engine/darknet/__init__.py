@@ -2,9 +2,9 @@
 
 from yolo_engine.darknet.architecture import Architecture
 from yolo_engine.darknet.bundled import BUNDLED, bundled_cfgs, find_cfg
-from yolo_engine.darknet.heads import HeadLayer
+from yolo_engine.darknet.layers.base import Layer, Shape
+from yolo_engine.darknet.layers.heads import HeadLayer
 from yolo_engine.darknet.options import Section, read_names, read_options
-from yolo_engine.darknet.spec import Layer, Shape
 from yolo_engine.darknet.weights import Header, Layout, check_weights, cut_weights, read_weights, write_weights
 
 __all__ = [

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from yolo_engine.darknet.bundled import find_cfg
-from yolo_engine.darknet.graph import nearest_sizes, read_layers, refuse_unsupported
-from yolo_engine.darknet.heads import HeadLayer
 from yolo_engine.darknet.keys import ALIASES, REFUSED_KEYS, passive_keys
-from yolo_engine.darknet.learned import Connected, Convolution
+from yolo_engine.darknet.layers.base import IMAGE, Layer, Shape, SizeError
+from yolo_engine.darknet.layers.heads import HeadLayer
+from yolo_engine.darknet.layers.learned import Connected, Convolution
+from yolo_engine.darknet.layers.table import nearest_sizes, read_layers, refuse_unsupported
 from yolo_engine.darknet.options import Section, excerpt, parse_sections, suggestion
-from yolo_engine.darknet.spec import IMAGE, Layer, Shape, SizeError
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
 from yolo_engine.ops.types import Head, Size

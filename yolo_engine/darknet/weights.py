@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_engine.darknet.architecture import Architecture
-from yolo_engine.darknet.learned import BatchNorm, Connected, Convolution
-from yolo_engine.darknet.spec import Arrays, Layer
+from yolo_engine.darknet.layers.base import Arrays, Layer
+from yolo_engine.darknet.layers.learned import BatchNorm, Connected, Convolution
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 

@@ -13,12 +13,12 @@ from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 from yolo_engine.inference.batches import ErrorHandler, Frame, map_frames, read_batches
-from yolo_engine.inference.choosing import open_runtime
 from yolo_engine.inference.detections import Detections
 from yolo_engine.inference.names import Classes, Names, class_mask, class_names
-from yolo_engine.inference.runtime import Runtime, Selection, both_sides
 from yolo_engine.media.images import ImageSource
 from yolo_engine.media.sources import find_images
+from yolo_engine.runtimes.base import Runtime, Selection, both_sides
+from yolo_engine.runtimes.table import open_runtime
 
 if TYPE_CHECKING:
     import torch
@@ -74,7 +74,7 @@ class Detector:
         cls, network: Network, *, names: Names | None = None, fit: str | None = None, half: bool = False
     ) -> Detector:
         """A detector with a copy of `network` as it is now, on the same device. The network is left untouched."""
-        from yolo_engine.inference.torch_runtime import runtime_for
+        from yolo_engine.runtimes.eager import runtime_for
 
         detector = cls.__new__(cls)
         detector._describe(network.architecture, names, fit)

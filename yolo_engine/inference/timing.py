@@ -9,8 +9,8 @@ from itertools import cycle, takewhile
 from pathlib import Path
 
 from yolo_engine.inference.detector import Detector
-from yolo_engine.inference.runtime import Selection
 from yolo_engine.media.images import read_image
+from yolo_engine.runtimes.base import Selection
 
 WARM_UP = 2  # frames, which load the kernels
 

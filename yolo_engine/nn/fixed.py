@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from yolo_engine.darknet import fixed
+from yolo_engine.darknet.layers import fixed
 from yolo_engine.nn.activations import ACTIVATIONS
 from yolo_engine.nn.layer import Layer
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from yolo_engine.darknet import joins
+from yolo_engine.darknet.layers import joins
 from yolo_engine.nn.activations import ACTIVATIONS
 from yolo_engine.nn.layer import Layer
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from yolo_engine.darknet import learned
+from yolo_engine.darknet.layers import learned
 from yolo_engine.nn.activations import ACTIVATIONS
 from yolo_engine.nn.layer import Layer
 from yolo_engine.nn.pools import blur

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from yolo_engine import darknet
 from yolo_engine.darknet import Architecture, Header
-from yolo_engine.darknet.spec import IMAGE
+from yolo_engine.darknet.layers.base import IMAGE
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
 from yolo_engine.nn import fixed, joins, learned, pools
@@ -19,26 +19,26 @@ from yolo_engine.nn.layer import Identity, Layer
 from yolo_engine.ops.types import Size
 
 _MODULES: dict[type[darknet.Layer], Callable[[Any], Layer]] = {
-    darknet.learned.Convolution: learned.Convolution,
-    darknet.learned.Deconvolution: learned.Deconvolution,
-    darknet.learned.Connected: learned.Connected,
-    darknet.learned.Local: learned.Local,
-    darknet.learned.BatchNorm: learned.BatchNorm,
-    darknet.learned.Implicit: learned.Implicit,
-    darknet.fixed.MaxPool: pools.MaxPool,
-    darknet.fixed.AveragePool: pools.AveragePool,
-    darknet.fixed.GlobalAverage: pools.GlobalAverage,
-    darknet.fixed.DepthPool: pools.DepthPool,
-    darknet.fixed.Reorg: fixed.Reorg,
-    darknet.fixed.Upsample: fixed.Upsample,
-    darknet.fixed.Crop: fixed.Crop,
-    darknet.fixed.Dropout: fixed.Dropout,
-    darknet.fixed.Softmax: fixed.Softmax,
-    darknet.fixed.Activation: fixed.Activation,
-    darknet.fixed.Identity: Identity,
-    darknet.joins.Route: joins.Route,
-    darknet.joins.Shortcut: joins.Shortcut,
-    darknet.joins.Product: joins.Product,
+    darknet.layers.learned.Convolution: learned.Convolution,
+    darknet.layers.learned.Deconvolution: learned.Deconvolution,
+    darknet.layers.learned.Connected: learned.Connected,
+    darknet.layers.learned.Local: learned.Local,
+    darknet.layers.learned.BatchNorm: learned.BatchNorm,
+    darknet.layers.learned.Implicit: learned.Implicit,
+    darknet.layers.fixed.MaxPool: pools.MaxPool,
+    darknet.layers.fixed.AveragePool: pools.AveragePool,
+    darknet.layers.fixed.GlobalAverage: pools.GlobalAverage,
+    darknet.layers.fixed.DepthPool: pools.DepthPool,
+    darknet.layers.fixed.Reorg: fixed.Reorg,
+    darknet.layers.fixed.Upsample: fixed.Upsample,
+    darknet.layers.fixed.Crop: fixed.Crop,
+    darknet.layers.fixed.Dropout: fixed.Dropout,
+    darknet.layers.fixed.Softmax: fixed.Softmax,
+    darknet.layers.fixed.Activation: fixed.Activation,
+    darknet.layers.fixed.Identity: Identity,
+    darknet.layers.joins.Route: joins.Route,
+    darknet.layers.joins.Shortcut: joins.Shortcut,
+    darknet.layers.joins.Product: joins.Product,
     darknet.HeadLayer: Identity,
 }
 
@@ -173,7 +173,7 @@ class Network(nn.Module):
 def _build(architecture: Architecture) -> list[Layer]:
     layers: list[Any] = []
     for spec in architecture.layers:
-        if isinstance(spec, darknet.learned.Convolution) and spec.shares is not None:
+        if isinstance(spec, darknet.layers.learned.Convolution) and spec.shares is not None:
             layers.append(learned.SharedConvolution(spec, layers[spec.shares]))
         else:
             layers.append(_MODULES[type(spec)](spec))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from yolo_engine.darknet import fixed
+from yolo_engine.darknet.layers import fixed
 from yolo_engine.nn.layer import Layer
 
 

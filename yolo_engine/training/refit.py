@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_engine import anchors
 from yolo_engine.darknet import Architecture, Section, read_names
-from yolo_engine.darknet.learned import Connected
+from yolo_engine.darknet.layers.learned import Connected
 from yolo_engine.data import Dataset
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import atomic_path, refuse_overwrite

@@ -14,7 +14,7 @@ from torch import Tensor, distributed
 from yolo_engine.errors import InputError
 from yolo_engine.inference.exchange import connected
 from yolo_engine.inference.shards import Shard, is_alone
-from yolo_engine.inference.torch_runtime import choose_device
+from yolo_engine.runtimes.eager import choose_device
 
 T = TypeVar("T")
 PATIENCE = timedelta(hours=2)  # the others wait while the leader validates

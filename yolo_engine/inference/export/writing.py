@@ -18,9 +18,9 @@ from yolo_engine.inference.export.decoding import Decoded
 from yolo_engine.inference.export.suppression import append_nms
 from yolo_engine.inference.export.verifying import verify
 from yolo_engine.inference.names import Names, class_names
-from yolo_engine.inference.runtime import Selection, both_sides
 from yolo_engine.nn import Network
 from yolo_engine.ops.types import Size
+from yolo_engine.runtimes.base import Selection, both_sides
 
 FORMS = ("raw", "decoded", "nms")
 OPSET = 18

@@ -8,10 +8,10 @@ import torch
 
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
-from yolo_engine.inference.precision import without_tf32
-from yolo_engine.inference.runtime import Runtime
 from yolo_engine.nn import Network
 from yolo_engine.ops import backend
+from yolo_engine.runtimes.base import Runtime
+from yolo_engine.runtimes.tf32 import without_tf32
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -46,7 +46,7 @@ def runtime_for(fused: Network, letterbox: bool, half: bool) -> TorchRuntime:
     """The best runtime for the device where a fused network lies."""
     weight = next(fused.parameters(), torch.empty(0))
     if backend.gpu_for(weight):
-        from yolo_engine.inference.graph_runtime import GraphRuntime
+        from yolo_engine.runtimes.cuda_graph import GraphRuntime
 
         return GraphRuntime(fused, letterbox, half)
     if half and weight.is_cpu:

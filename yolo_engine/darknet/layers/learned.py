@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from yolo_engine.darknet.spec import IMAGE, Arrays, Layer, Shape, Site, describe_window, slide
+from yolo_engine.darknet.layers.base import IMAGE, Arrays, Layer, Shape, Site, describe_window, slide
 
 
 def _statistics(channels: int) -> Arrays:

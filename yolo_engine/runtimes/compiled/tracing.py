@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from yolo_engine.inference.compiled.graph import FLOAT_MAX, Dims, Node, Setting, Unsupported
 from yolo_engine.nn import Network
+from yolo_engine.runtimes.compiled.graph import FLOAT_MAX, Dims, Node, Setting, Unsupported
 
 # Functions of each value alone: ncnn's layer, and its settings from the function's further arguments.
 _POINTWISE: dict[str, tuple[str, Callable[..., dict[int, Setting]]]] = {

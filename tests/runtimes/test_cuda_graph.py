@@ -16,7 +16,7 @@ from tests.inference.toy import picture, write_model
 from tests.ops.conftest import GPUS
 from tests.ops.test_front_ends import python
 from yolo_engine import Detector, InputError
-from yolo_engine.inference import graph_runtime
+from yolo_engine.runtimes import cuda_graph
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_one_graph_serves_images_of_any_size_and_earlier_results_stay(on_cpu, on
 
 
 def test_batches_and_options_have_graphs_of_their_own_up_to_a_limit(on_cpu, on_gpu, monkeypatch):
-    monkeypatch.setattr(graph_runtime, "MOST_PLANS", 3)
+    monkeypatch.setattr(cuda_graph, "MOST_PLANS", 3)
     detector, images = on_gpu(), [noise(seed, 4 + seed, 9) for seed in range(7)]
     choices = (
         {"conf": 0.6},
@@ -88,7 +88,7 @@ def test_batches_and_options_have_graphs_of_their_own_up_to_a_limit(on_cpu, on_g
 
 
 def test_more_detections_than_were_copied_back_are_all_found(on_cpu, on_gpu, monkeypatch):
-    monkeypatch.setattr(graph_runtime, "FIRST_ROWS", 3)
+    monkeypatch.setattr(cuda_graph, "FIRST_ROWS", 3)
     detector, few, many = on_gpu(), picture(), noise(0, 8, 8)
     assert len(on_cpu(few)) < 3 < len(on_cpu(many))
     for image in (few, few, few, many, few, many, many):
@@ -158,7 +158,7 @@ def test_half_precision_on_a_cpu_is_refused(cfg, cli):
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="the settings of torch 2.9")
 def test_tf32_is_turned_off_however_it_was_turned_on_and_nothing_is_left_changed():
     done = python(
-        "import torch; from yolo_engine.inference.precision import without_tf32\n"
+        "import torch; from yolo_engine.runtimes.tf32 import without_tf32\n"
         "b = torch.backends\n"
         "def state(): return [x.fp32_precision for x in (b.cudnn.conv, b.cuda.matmul, b.cudnn, b.cudnn.rnn, b)]\n"
         "for change in ['0', 'b.fp32_precision = \"tf32\"', 'b.cudnn.fp32_precision = \"tf32\"',\n"

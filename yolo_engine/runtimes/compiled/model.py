@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 import ncnn
 import numpy as np
 
-from yolo_engine.inference.compiled.graph import INPUT, Node, Unsupported, in_order, write_graph
-from yolo_engine.inference.compiled.rewrites import prepared_bytes
+from yolo_engine.runtimes.compiled.graph import INPUT, Node, Unsupported, in_order, write_graph
+from yolo_engine.runtimes.compiled.rewrites import prepared_bytes
 
 _ENDING = struct.Struct("<QI")  # the length of the arrays, and the CRC-32 of all that comes before
 _BLOCK = 1 << 18

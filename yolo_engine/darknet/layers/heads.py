@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from yolo_engine.darknet.learned import Connected, Weighted
+from yolo_engine.darknet.layers.base import IMAGE, Layer, Site
+from yolo_engine.darknet.layers.learned import Connected, Weighted
 from yolo_engine.darknet.options import Section
-from yolo_engine.darknet.spec import IMAGE, Layer, Site
 from yolo_engine.ops.types import MAX_SLOTS, Head
 
 MAX_ANCHORS = 1024

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from yolo_engine.darknet.spec import Arrays, Layer, Shape, Site
+from yolo_engine.darknet.layers.base import Arrays, Layer, Shape, Site
 
 
 @dataclass(frozen=True, kw_only=True)

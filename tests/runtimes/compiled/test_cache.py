@@ -10,7 +10,7 @@ import pytest
 from tests.darknet import samples
 from tests.inference.networks import DETECTORS, write
 from yolo_engine import Detector, InputError
-from yolo_engine.inference.compiled import building, cache
+from yolo_engine.runtimes.compiled import building, cache
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
 

@@ -10,11 +10,11 @@ import numpy as np
 from yolo_engine.darknet import Architecture, check_weights
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import atomic_path
-from yolo_engine.inference.compiled import cache
-from yolo_engine.inference.compiled.graph import Node, Unsupported
-from yolo_engine.inference.compiled.int8 import Ranges, quantize, read_ranges
-from yolo_engine.inference.compiled.model import Model, write_model
-from yolo_engine.inference.compiled.rewrites import rewrite
+from yolo_engine.runtimes.compiled import cache
+from yolo_engine.runtimes.compiled.graph import Node, Unsupported
+from yolo_engine.runtimes.compiled.int8 import Ranges, quantize, read_ranges
+from yolo_engine.runtimes.compiled.model import Model, write_model
+from yolo_engine.runtimes.compiled.rewrites import rewrite
 
 TOLERANCE = 1e-3  # of an output's largest value; rounding alone gives about 1e-6
 
@@ -48,9 +48,9 @@ def load_model(architecture: Architecture, weights: Path, int8: Path | None, thr
 
 def traced_graph(architecture: Architecture, weights: Path) -> tuple[list[Node], np.ndarray, list[np.ndarray]]:
     """The rewritten graph's outputs, a seeded image, and what torch makes of it."""
-    from yolo_engine.inference.compiled.tracing import trace
-    from yolo_engine.inference.torch_runtime import survive_fork
     from yolo_engine.nn import Network
+    from yolo_engine.runtimes.compiled.tracing import trace
+    from yolo_engine.runtimes.eager import survive_fork
 
     survive_fork()
     image = np.random.default_rng(0).random((1, *architecture.input), np.float32)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from yolo_engine.darknet.spec import MAX_WINDOW, Layer, Shape, Site, describe_window, slide
+from yolo_engine.darknet.layers.base import MAX_WINDOW, Layer, Shape, Site, describe_window, slide
 
 
 @dataclass(frozen=True, kw_only=True)

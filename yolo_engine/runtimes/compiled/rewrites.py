@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from yolo_engine.inference.compiled.graph import FLOAT_MAX, NO_WINOGRAD, Node, count_readers, in_order
+from yolo_engine.runtimes.compiled.graph import FLOAT_MAX, NO_WINOGRAD, Node, count_readers, in_order
 
 _FUSING = {"Convolution", "ConvolutionDepthWise", "Deconvolution", "InnerProduct"}
 _SHAPE_HINT = 30

@@ -9,12 +9,12 @@ import numpy as np
 from yolo_engine import ops
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
-from yolo_engine.inference.compiled import cache
-from yolo_engine.inference.compiled.building import traced_graph
-from yolo_engine.inference.compiled.graph import Unsupported
-from yolo_engine.inference.compiled.int8 import LEVELS, candidates, write_ranges
-from yolo_engine.inference.compiled.model import Model, write_model
-from yolo_engine.inference.compiled.runtime import cores
+from yolo_engine.runtimes.compiled import cache
+from yolo_engine.runtimes.compiled.building import traced_graph
+from yolo_engine.runtimes.compiled.graph import Unsupported
+from yolo_engine.runtimes.compiled.int8 import LEVELS, candidates, write_ranges
+from yolo_engine.runtimes.compiled.model import Model, write_model
+from yolo_engine.runtimes.compiled.runtime import cores
 
 # A magnitude's bin is its float32's exponent and first five bits, so no first pass has to find the largest.
 _SHIFT = 18

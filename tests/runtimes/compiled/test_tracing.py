@@ -7,8 +7,8 @@ import torch
 from tests.darknet import samples
 from tests.inference.networks import DETECTORS, LAYERS, write
 from yolo_engine import Detector, InputError, Network
-from yolo_engine.inference.compiled import building, rewrites
-from yolo_engine.inference.compiled.graph import in_order
+from yolo_engine.runtimes.compiled import building, rewrites
+from yolo_engine.runtimes.compiled.graph import in_order
 
 CASES = LAYERS | DETECTORS
 

@@ -8,9 +8,9 @@ import ncnn
 import numpy as np
 
 from yolo_engine.darknet import Architecture
-from yolo_engine.inference.compiled.building import load_model
-from yolo_engine.inference.runtime import Runtime
 from yolo_engine.ops import backend
+from yolo_engine.runtimes.base import Runtime
+from yolo_engine.runtimes.compiled.building import load_model
 
 SPARE_BYTES = 280 << 20
 """What a stream's lanes may take together, beyond twice the weights."""

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from yolo_engine.darknet import fixed, heads, joins, learned
 from yolo_engine.darknet.keys import REFUSED_KEYS, REFUSED_SECTIONS
+from yolo_engine.darknet.layers import fixed, heads, joins, learned
+from yolo_engine.darknet.layers.base import IMAGE, Layer, Shape, Site
 from yolo_engine.darknet.options import Section, suggestion
-from yolo_engine.darknet.spec import IMAGE, Layer, Shape, Site
 from yolo_engine.errors import InputError
 
 READERS: dict[str, Callable[[Site], Layer]] = {

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
 from yolo_engine.files import atomic_path, read_text
-from yolo_engine.inference.compiled.graph import NO_WINOGRAD, Node, in_order
+from yolo_engine.runtimes.compiled.graph import NO_WINOGRAD, Node, in_order
 
 FORMAT = 1
 LEVELS = 127

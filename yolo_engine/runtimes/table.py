@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError, notice
-from yolo_engine.inference.compiled.graph import Unsupported
-from yolo_engine.inference.runtime import Runtime
+from yolo_engine.runtimes.base import Runtime
+from yolo_engine.runtimes.compiled.graph import Unsupported
 
 if TYPE_CHECKING:
     import torch
@@ -34,7 +34,7 @@ def open_runtime(
     if insists and (name == "torch" or not on_cpu):
         raise InputError("ncnn, and so int8, runs on the CPU only, and not in half precision")
     if name != "torch" and on_cpu:
-        from yolo_engine.inference.compiled.runtime import NcnnRuntime
+        from yolo_engine.runtimes.compiled.runtime import NcnnRuntime
 
         try:
             return NcnnRuntime(architecture, weights, letterbox, int8)
@@ -42,8 +42,8 @@ def open_runtime(
             if insists:
                 raise InputError(f"ncnn cannot run {architecture.path}: {error}") from None
             notice(f"ncnn cannot run {architecture.path} ({error}), so torch does, more slowly")
-    from yolo_engine.inference.torch_runtime import choose_device, runtime_for, survive_fork
     from yolo_engine.nn import Network
+    from yolo_engine.runtimes.eager import choose_device, runtime_for, survive_fork
 
     survive_fork()
     place = choose_device(device)

@@ -15,7 +15,7 @@ MOST_BYTES = 2 << 30
 """Past this the models used longest ago are deleted, though never the newest."""
 
 _ABANDONED_SECONDS = 3600
-_MAKERS = ("darknet", "nn", "inference/compiled")  # the code that decides what a compiled model holds
+_MAKERS = ("darknet", "nn", "runtimes/compiled")  # the code that decides what a compiled model holds
 
 
 def digest(paths: Iterable[Path]) -> str:

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from yolo_engine.inference.precision import without_tf32
-from yolo_engine.inference.runtime import Selection
-from yolo_engine.inference.torch_runtime import TorchRuntime
 from yolo_engine.nn import Network
 from yolo_engine.ops import checks, cuda
 from yolo_engine.ops.types import BoxBatch
+from yolo_engine.runtimes.base import Selection
+from yolo_engine.runtimes.eager import TorchRuntime
+from yolo_engine.runtimes.tf32 import without_tf32
 
 FIRST_ROWS = 256
 """Detections copied back for each image, until one has more. This is no cap: that batch is run again with room."""
