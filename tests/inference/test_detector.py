@@ -9,6 +9,7 @@ from PIL import Image
 
 from tests.inference.toy import CFG, picture, write_model
 from yolo_engine import Detector, InputError, Network
+from yolo_engine.inference.tiling import TiledDetector
 
 YELLOW = (255, 255, 0)
 SCENES = [picture(n % 4, n // 4, cell=(8 + 4 * n, 8)) for n in range(11)]
@@ -192,3 +193,35 @@ def test_batches_of_one_are_answered_before_the_next_is_asked_for(detector):
 def test_names_by_id_and_one_number_for_the_size(cfg):
     detector = Detector(cfg, names={1: "b", 0: "a"}, size=np.int64(64), device="cpu")
     assert (detector.names, detector.architecture.input) == (("a", "b"), (3, 64, 64))
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_an_excluded_class_suppresses_nothing(detector, tiled):
+    detector = TiledDetector(detector, 24) if tiled else detector
+    scene = picture(0, 0, YELLOW)
+    alone = detector(scene, classes="green")
+    assert len(alone) and detector(scene, classes="green", agnostic=True).records() == alone.records()
+    assert set(detector(scene, classes=["red", "green"], agnostic=True).labels) == {"red"}
+
+
+def test_a_call_can_keep_its_image_as_the_error_of_draw_advises(detector):
+    with pytest.raises(InputError, match="keep_images=True"):
+        detector(scene := picture()).draw()
+    found = detector(scene, keep_images=True)
+    scene[:] = 0
+    assert found.draw().size == (32, 32) and found.image.any()
+
+
+def test_a_wrong_keyword_is_reported_in_the_callers_terms(detector):
+    with pytest.raises(TypeError, match=r"Detector.stream.*'max_detection'"):
+        detector.stream([], max_detection=1)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("default", 1), ("diounms", 2)])
+def test_tiling_honours_the_cfgs_kind_of_nms(cfg, kind, count):
+    cfg.write_text(f"{CFG}nms_kind={kind}\n")
+    scene = picture(1, 1) | picture(2, 1)  # boxes with an IoU of 1/3, whose centres lie apart
+    detector = Detector(cfg)
+    assert len(detector(scene, iou=0.3)) == count
+    tiled = TiledDetector(detector, 32)(np.pad(scene, ((0, 0), (0, 1), (0, 0))), conf=0.97, iou=0.3)
+    assert len(tiled) == count

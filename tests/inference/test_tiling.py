@@ -14,21 +14,23 @@ from yolo_engine.inference.tiling import TiledDetector, tile_grid
 class Oracle:
     """Boxes each grey level exactly, but sees nothing in a view that is wider than `sight`."""
 
-    names = ("thing",)
-    architecture = SimpleNamespace(input=SimpleNamespace(channels=1), input_size=(100, 100))
-
     def __init__(self, sight, score=0.5):
         self.sight, self.score = sight, score
+        self.architecture = SimpleNamespace(input=SimpleNamespace(channels=1), input_size=(100, 100), diou_beta=None)
+        self.names = ("thing",)
 
-    def __call__(self, pixels, *_, **__):
-        boxes = []
+    def __call__(self, frame):
+        boxes, pixels = [], frame.pixels
         for level in np.unique(pixels[pixels > 0]) if pixels.shape[1] <= self.sight else ():
             rows, columns = np.nonzero(pixels[..., 0] == level)
             boxes.append([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
         columns = np.array(boxes, np.float32).reshape(-1, 4), np.full(len(boxes), self.score, np.float32)
         return Detections(*columns, np.zeros(len(boxes), np.int64), self.names, *pixels.shape[1::-1])
 
-    def stream(self, images, *_, **__):
+    def _detect(self, _, frame):
+        return self(frame)
+
+    def _stream(self, _, images, *__):
         return map(self, images)
 
 
@@ -66,7 +68,7 @@ def test_wherever_it_lies(left, top, width, height, sight):
 @pytest.mark.parametrize(("score", "expected"), [(0.5, []), (0.9, [[60, 20, 100, 40]])])
 def test_a_piece_that_nothing_confirms_needs_a_high_score(score, expected):
     class OneEyed(Oracle):
-        def stream(self, images, *_, **__):
+        def _stream(self, _, images, *__):
             return (found if index == 0 else found[:0] for index, found in enumerate(map(self, images)))
 
     assert find(OneEyed(100, score), [60, 20, 130, 40]) == expected

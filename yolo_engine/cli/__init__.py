@@ -9,6 +9,7 @@ from itertools import takewhile
 
 import typer
 
+from yolo_engine.cli.options import with_groups
 from yolo_engine.errors import InputError
 
 COMMANDS = (
@@ -36,7 +37,7 @@ def _app() -> typer.Typer:
     )
     for name in COMMANDS:
         settings = _UNPARSED if name == "detector" else None  # Darknet's flags have one dash
-        app.command(name, context_settings=settings)(import_module(f"{__name__}.{name}").run)
+        app.command(name, context_settings=settings)(with_groups(import_module(f"{__name__}.{name}").run))
     return app
 
 

@@ -30,7 +30,7 @@ def run(
     """Prepare a model for --int8, and say what that does to its mAP if the pictures have labels."""
     from yolo_engine.evaluation import evaluate
     from yolo_engine.inference import Detector
-    from yolo_engine.inference.batches import read_batches
+    from yolo_engine.inference.streaming import one_by_one
     from yolo_engine.runtimes.compiled.calibration import calibrate
 
     checked_json(str(out or ""))
@@ -50,7 +50,7 @@ def run(
 
     count = min(count, len(paths))
     chosen = (paths[index * len(paths) // count] for index in range(count))
-    images = (frame.pixels for [frame] in read_batches(chosen, architecture.input.channels, 1, skip))
+    images = one_by_one(lambda frames: [frames[0].pixels], chosen, architecture.input.channels, skip)
     layers = calibrate(architecture, exact.weights, track(images, "Measuring", count), exact.fit == "letterbox", out)
     result: dict[str, Any] = {"out": str(out), "layers": layers, "pictures": count - len(skipped)}
     if dataset:

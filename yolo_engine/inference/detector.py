@@ -1,22 +1,22 @@
 """A model, ready to find objects."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from yolo_engine import zoo
+from yolo_engine import ops, zoo
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
-from yolo_engine.inference.batches import ErrorHandler, Frame, map_frames, read_batches
 from yolo_engine.inference.detections import Detections
 from yolo_engine.inference.names import Classes, Names, class_mask, class_names
+from yolo_engine.inference.streaming import ErrorHandler, Frame, Images, stream_through
 from yolo_engine.media.images import ImageSource
-from yolo_engine.media.sources import find_images
 from yolo_engine.runtimes.base import Runtime, Selection, both_sides
 from yolo_engine.runtimes.table import open_runtime
 
@@ -24,6 +24,14 @@ if TYPE_CHECKING:
     import torch
 
     from yolo_engine.nn import Network
+
+
+class Request(NamedTuple):
+    """The checked options of a call or a stream."""
+
+    selection: Selection
+    wanted: np.ndarray | None  # [classes] bool; None for all
+    keep_images: bool
 
 
 class Detector:
@@ -42,6 +50,7 @@ class Detector:
 
     _runtime: Runtime
     weights: Path | None = None  # the file that was loaded
+    files: list[Path]  # all that were read, whether given or found, which no output may replace
 
     def __init__(
         self,
@@ -59,6 +68,7 @@ class Detector:
         self._describe(Architecture.from_cfg(cfg, both_sides(size)), names, fit)
         weights = zoo.find_weights(self.architecture) if weights is None else weights
         self.weights = Path(weights)
+        self.files += [self.weights, *([Path(int8)] if int8 else [])]
         self._runtime = open_runtime(
             self.architecture,
             self.weights,
@@ -91,75 +101,109 @@ class Detector:
             raise InputError(f"fit is 'stretch' or 'letterbox', not {fit!r}")
         self.architecture = architecture
         self.fit = fit or ("letterbox" if architecture.letterbox else "stretch")
+        names = zoo.find_names(architecture) if names is None else names
         self.names = class_names(architecture, names)
+        self.files = [architecture.path, *([Path(names)] if isinstance(names, str | os.PathLike) else [])]
 
     @property
     def runtime(self) -> str:
         """What runs the network: "ncnn" or "torch"."""
         return self._runtime.name
 
-    def __call__(self, image: ImageSource, conf: float = 0.25, iou: float = 0.45, **options: Any) -> Detections:
-        """Find the objects in a file, a PIL image or a uint8 RGB array.
-
-        Scores above `conf` are kept, and a box is dropped if it overlaps a better one of its class by more than `iou`.
-        `options` are `classes`, the names or ids to keep, and the other fields of `Selection`: agnostic,
-        max_detections, best_class, best_in_cell and clip.
-        """
-        detect = self._job(self._runtime, False, conf, iou, **options)
-        return detect([Frame.read(image, self.architecture.input.channels)])[0]
-
-    def stream(
+    def __call__(
         self,
-        sources: Iterable[ImageSource] | PathLike,
+        image: ImageSource,
         conf: float = 0.25,
         iou: float = 0.45,
         *,
-        on_error: ErrorHandler | None = None,
+        classes: Classes = None,
+        agnostic: bool = False,
+        max_detections: int | None = None,
+        best_class: bool = False,
+        best_in_cell: bool = False,
+        clip: bool = True,
         keep_images: bool = False,
-        batch_size: int | None = None,
-        **options: Any,
-    ) -> Iterator[Detections]:
-        """Yield what a call gives for each image, in order, while later ones are read and run.
+    ) -> Detections:
+        """Find the objects in a file, a PIL image or a uint8 RGB array.
 
-        `sources` is any iterable of images, even an endless one, or one folder or pattern. An unreadable image raises
-        `InputError` in its turn or, with `on_error`, is passed to `on_error(source, error)` and yields nothing.
-        `keep_images` puts the pixels in each result's `image`. `batch_size=1` answers each image, on all the
-        cores, before it asks for the next; by default the runtime chooses what gives the most images a second.
+        conf            keep scores above this
+        iou             drop a box that overlaps a better one of its class by more than this; 1 drops nothing
+        classes         keep only these, by name or id; the others suppress nothing
+        agnostic        boxes of different classes suppress each other too
+        max_detections  keep at most this many, the best
+        best_class      a box counts only for its best class
+        best_in_cell    a grid cell gives only its best box
+        clip            cut the boxes to the image, after suppression
+        keep_images     put the pixels in the result's `image`
         """
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"batch_size is a whole number from 1 up, not {batch_size}")
-        if isinstance(sources, np.ndarray) and sources.dtype.kind in "uif" and sources.ndim != 4:
-            raise InputError(f"an array of images is [N, height, width, channels], not {list(sources.shape)}")
-        images = find_images([sources]) if isinstance(sources, str | os.PathLike) else sources
-        runtime, channels = self._runtime.for_streams(), self.architecture.input.channels
-        if batch_size or (isinstance(images, Sized) and len(images) < runtime.lanes):
-            runtime = self._runtime
-        detect = self._job(runtime, keep_images, conf, iou, **options)
-        if runtime.lanes > 1:
-            return map_frames(lambda frame: detect([frame])[0], images, channels, runtime.lanes, on_error)
-        batches = read_batches(images, channels, batch_size or runtime.batch_size, on_error, ahead=batch_size != 1)
-        return (found for batch in batches for found in detect(batch))
+        selection = Selection(conf, iou, agnostic, max_detections, best_class, best_in_cell, clip)
+        request = Request(selection, class_mask(self.names, classes), keep_images)
+        return self._detect(request, Frame.read(image, self.architecture.input.channels, copy=keep_images))
 
-    def _job(
-        self, runtime: Runtime, keep_images: bool, conf: float, iou: float, classes: Classes = None, **options: Any
-    ) -> Callable[[Sequence[Frame]], list[Detections]]:
-        """Check the options, and return the function that applies them to a batch."""
-        selection = Selection(conf, iou, **options)
-        wanted, cap = None if classes is None else class_mask(self.names, classes), selection.max_detections
-        if wanted is not None:  # the cap counts only the classes that are kept
-            selection = replace(selection, max_detections=None)
+    def stream(
+        self,
+        sources: Images | PathLike,
+        conf: float = 0.25,
+        iou: float = 0.45,
+        *,
+        classes: Classes = None,
+        agnostic: bool = False,
+        max_detections: int | None = None,
+        best_class: bool = False,
+        best_in_cell: bool = False,
+        clip: bool = True,
+        keep_images: bool = False,
+        on_error: ErrorHandler | None = None,
+        batch_size: int | None = None,
+    ) -> Iterator[Detections]:
+        """Yield what a call gives for each image, in order and as soon as it is ready, while later ones are run.
 
-        def detect(frames: Sequence[Frame]) -> list[Detections]:
-            batch, results = runtime([frame.pixels for frame in frames], selection), []
-            for index, (pixels, path) in enumerate(frames):
-                # Copies, so that a result which is kept does not keep the whole padded batch.
-                boxes, scores, class_ids = (array.copy() for array in batch.image(index))
-                size, image = (pixels.shape[1], pixels.shape[0]), pixels if keep_images else None
-                found = Detections(boxes, scores, class_ids, self.names, *size, source=path, image=image)
-                results.append(found if wanted is None else found[wanted[class_ids]][:cap])
-            return results
+        `sources` is one folder or pattern, or any iterable of images, even an endless one; another thread iterates
+        it. An unreadable image raises `InputError` in its turn or, with `on_error`, is passed to
+        `on_error(source, error)` and yields nothing. By default the runtime chooses the batches that give the most
+        images a second. `batch_size=1` answers each image, on all the cores, before it asks for the next, and
+        iterates in the caller's thread.
+        """
+        selection = Selection(conf, iou, agnostic, max_detections, best_class, best_in_cell, clip)
+        request = Request(selection, class_mask(self.names, classes), keep_images)
+        return self._stream(request, sources, batch_size, on_error)
 
-        return detect
+    def _detect(self, request: Request, frame: Frame) -> Detections:
+        return self._detect_batch(request, self._runtime, [frame])[0]
+
+    def _stream(
+        self, request: Request, sources: Images | PathLike, batch_size: int | None, on_error: ErrorHandler | None
+    ) -> Iterator[Detections]:
+        return stream_through(self._runtime, partial(self._detect_batch, request), sources, batch_size, on_error)
+
+    def _detect_batch(self, request: Request, runtime: Runtime, frames: Sequence[Frame]) -> list[Detections]:
+        selection, wanted, keep_images = request
+        # The kernels see every class, so whatever lets an unwanted one displace a wanted one is left until later.
+        first = selection if wanted is None else replace(selection, max_detections=None)
+        if late := wanted is not None and selection.agnostic:
+            first = replace(first, iou=1, clip=False)
+        batch, results = runtime([frame.pixels for frame in frames], first), []
+        for index, (pixels, source, number, time) in enumerate(frames):
+            boxes, scores, class_ids = batch.image(index)
+            size, image = (pixels.shape[1], pixels.shape[0]), pixels if keep_images else None
+            # Copies, so that a result which is kept does not keep the whole padded batch.
+            arrays = boxes.copy(), scores.copy(), class_ids.copy()
+            found = Detections(*arrays, self.names, *size, source, image, number, time)
+            if wanted is not None:
+                found = found[wanted[class_ids]]
+                found = self._suppress(found, selection, size) if late else found[: selection.max_detections]
+            results.append(found)
+        return results
+
+    def _suppress(self, found: Detections, selection: Selection, view: tuple[int, int]) -> Detections:
+        """NMS, the cap and clipping. Darknet measures DIoU in fractions of what the network saw, which is `view`."""
+        rivals = np.zeros_like(found.class_ids) if selection.agnostic else found.class_ids
+        fractions, beta = found.boxes / np.array(view * 2, np.float32), self.architecture.diou_beta
+        cap = selection.max_detections
+        found = found[
+            ops.batched_nms(fractions, found.scores, rivals, selection.iou, diou_beta=beta, max_detections=cap)
+        ]
+        return found.clipped() if selection.clip else found
 
     def __repr__(self) -> str:
         shape = self.architecture.input

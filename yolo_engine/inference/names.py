@@ -6,7 +6,6 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from yolo_engine import zoo
 from yolo_engine.darknet import Architecture, read_names
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
@@ -16,8 +15,7 @@ Classes = Iterable[str | int] | str | int | None
 
 
 def class_names(architecture: Architecture, names: Names | None) -> tuple[str, ...]:
-    """The given names, or those that `zoo.find_names` finds, or else the class numbers."""
-    names = zoo.find_names(architecture) if names is None else names
+    """The given names, or else the class numbers."""
     if names is None:
         return tuple(map(str, range(architecture.classes)))
     if isinstance(names, Mapping):
@@ -33,8 +31,10 @@ def class_names(architecture: Architecture, names: Names | None) -> tuple[str, .
     return tuple(listed)
 
 
-def class_mask(names: Sequence[str], classes: Iterable[str | int] | str | int) -> np.ndarray:
+def class_mask(names: Sequence[str], classes: Classes) -> np.ndarray | None:
     """True for each class that is picked. Text is a name or, where no class has that name, an id."""
+    if classes is None:
+        return None
     mask = np.zeros(len(names), bool)
     for picked in [classes] if isinstance(classes, str) or not isinstance(classes, Iterable) else classes:
         text = str(picked)

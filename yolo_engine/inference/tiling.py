@@ -1,31 +1,26 @@
 """Finding small objects in large images, by looking at overlapping tiles and merging what they show."""
 
 import math
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
-from yolo_engine import ops
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
-from yolo_engine.inference.batches import ErrorHandler, Frame, handle_error
 from yolo_engine.inference.detections import Detections
-from yolo_engine.inference.detector import Detector
+from yolo_engine.inference.detector import Detector, Request
 from yolo_engine.inference.seams import merge_across_seams
-from yolo_engine.media.images import ImageSource
-from yolo_engine.media.sources import find_images
+from yolo_engine.inference.streaming import ErrorHandler, Frame, Images, checked_images, one_by_one
 
 OVERLAP = 0.2
 MAX_TILES = 100_000
 _GROWTH = 3  # from one level's tiles to the next one's
 
 
-class TiledDetector:
+class TiledDetector(Detector):
     """Is called and streams as `detector` does, but looks at each image in tiles.
 
     tile     the tiles' side, or width and height, in the image's pixels; by default the network's input size
@@ -35,7 +30,8 @@ class TiledDetector:
     """
 
     def __init__(self, detector: Detector, tile: int | tuple[int, int] | None = None, overlap: float = OVERLAP) -> None:
-        self.detector, self.names, self.architecture = detector, detector.names, detector.architecture
+        vars(self).update(vars(detector))
+        self.detector = detector
         self.tile = self.architecture.input_size if tile is None else (tile, tile) if isinstance(tile, int) else tile
         self.overlap = overlap
         if not all(isinstance(side, Integral) and side >= 16 for side in self.tile):
@@ -43,59 +39,37 @@ class TiledDetector:
         if not 0.05 <= overlap <= 0.9:
             raise InputError(f"the tiles' overlap is a fraction from 0.05 to 0.9, not {overlap}")
 
-    def __call__(self, image: ImageSource, conf: float = 0.25, iou: float = 0.45, **options: Any) -> Detections:
-        pixels, path = Frame.read(image, self.architecture.input.channels)
-        return replace(self._detect(pixels, conf, iou, **options), source=path)
-
-    def stream(
-        self,
-        sources: Iterable[ImageSource] | PathLike,
-        conf: float = 0.25,
-        iou: float = 0.45,
-        *,
-        on_error: ErrorHandler | None = None,
-        keep_images: bool = False,
-        **options: Any,
+    def _stream(
+        self, request: Request, sources: Images | PathLike, batch_size: int | None, on_error: ErrorHandler | None
     ) -> Iterator[Detections]:
-        """As `Detector.stream`, with one image in memory at a time. `batch_size` counts tiles."""
-        for source in find_images([sources]) if isinstance(sources, str | os.PathLike) else sources:
-            try:
-                pixels, path = Frame.read(source, self.architecture.input.channels)
-            except InputError as error:
-                handle_error(source, error, on_error)
-                continue
-            found = replace(self._detect(pixels, conf, iou, **options), source=path)
-            # A caller may refill the array that it passed.
-            yield replace(found, image=pixels.copy() if pixels is source else pixels) if keep_images else found
-            del pixels
+        """One image is in memory at a time, and `batch_size` counts tiles."""
+        images, channels = checked_images(sources, batch_size), self.architecture.input.channels
+        return one_by_one(lambda frames: [self._detect(request, frames[0], batch_size)], images, channels, on_error)
 
-    def _detect(
-        self, pixels: np.ndarray, conf: float, iou: float, batch_size: int | None = None, **options: Any
-    ) -> Detections:
-        height, width = pixels.shape[:2]
-        tiles = tile_grid((width, height), self.tile, self.overlap)
+    def _detect(self, request: Request, frame: Frame, batch_size: int | None = None) -> Detections:
+        height, width = frame.pixels.shape[:2]
+        tiles, selection = tile_grid((width, height), self.tile, self.overlap), request.selection
         if not tiles:
-            return self.detector(pixels, conf, iou, **options)
-        unlimited: dict[str, Any] = options | {"clip": False, "max_detections": None}
-        whole = self.detector(pixels, conf, iou, **options | {"clip": False})
-        views = (pixels[top:bottom, left:right] for left, top, right, bottom in tiles)
-        parts = [whole, *self.detector.stream(views, conf, iou, batch_size=batch_size, **unlimited)]
+            return self.detector._detect(request, frame)
+        whole = self.detector._detect(request._replace(selection=replace(selection, clip=False)), frame)
+        unlimited = Request(replace(selection, clip=False, max_detections=None), request.wanted, keep_images=False)
+        views = [Frame(frame.pixels[top:bottom, left:right]) for left, top, right, bottom in tiles]
+        parts = [whole, *self.detector._stream(unlimited, views, batch_size, None)]
         windows = np.array([(0, 0, width, height), *tiles], np.float32)
         owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         boxes = np.concatenate([part.boxes for part in parts]) + windows[owners][:, [0, 1, 0, 1]]
         scores = np.concatenate([part.scores for part in parts])
         class_ids = np.concatenate([part.class_ids for part in parts])
-        rivals = np.zeros_like(class_ids) if options.get("agnostic") else class_ids
+        rivals = np.zeros_like(class_ids) if selection.agnostic else class_ids
         rows, boxes = merge_across_seams(boxes, scores, rivals, owners, windows)
-        kept = ops.batched_nms(boxes, scores[rows], rivals[rows], iou, max_detections=options.get("max_detections"))
-        found = replace(whole, boxes=boxes[kept], scores=scores[rows[kept]], class_ids=class_ids[rows[kept]])
-        return found.clipped() if options.get("clip", True) else found
+        merged = replace(whole, boxes=boxes, scores=scores[rows], class_ids=class_ids[rows])
+        return self._suppress(merged, selection, (min(width, self.tile[0]), min(height, self.tile[1])))
 
     def __repr__(self) -> str:
         return f"<TiledDetector: {self.detector!r} in tiles of {self.tile[0]} x {self.tile[1]}>"
 
 
-AnyDetector = Detector | TiledDetector
+AnyDetector = Detector
 
 
 def tile_grid(size: tuple[int, int], tile: tuple[int, int], overlap: float) -> list[tuple[int, int, int, int]]:

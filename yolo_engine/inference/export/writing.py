@@ -79,7 +79,7 @@ def _metadata(architecture: Architecture, names: Names | None, form: str, conf: 
     }
     metadata: dict[str, object] = {"form": form, "preprocessing": preprocessing}
     if architecture.heads:
-        metadata["names"] = class_names(architecture, names)
+        metadata["names"] = class_names(architecture, zoo.find_names(architecture) if names is None else names)
         metadata["nms"] = {"conf": conf, "iou": iou, "diou_beta": architecture.diou_beta}
     return metadata
 

@@ -1,0 +1,122 @@
+"""Options that several commands share, each declared once.
+
+A command's parameter whose type is an `OptionGroup` stands for the group's fields on the command line.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from yolo_engine.cli.common import Device, Fit, Half, Int8, Names, RuntimeName, Size, Weights, parse_size
+
+if TYPE_CHECKING:
+    from yolo_engine.inference import Detector
+
+
+@dataclass
+class OptionGroup:
+    def given(self) -> list[str]:
+        """The flags that differ from their defaults."""
+        changed = (field.name for field in fields(self) if getattr(self, field.name) != field.default)
+        return [f"--{name.replace('_', '-')}" for name in changed]
+
+
+@dataclass
+class ModelFiles(OptionGroup):
+    """Which model is meant."""
+
+    weights: Weights = None
+    names: Names = None
+    size: Size = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The options as keywords of `Detector`."""
+        return vars(self) | {"size": parse_size(self.size)}
+
+    def detector(self, cfg: str | Path, **overrides: Any) -> Detector:
+        from yolo_engine.inference import Detector
+        from yolo_engine.media.feeds import refuse_url
+
+        refuse_url(cfg, *(value for value in vars(self).values() if isinstance(value, Path)))
+        return Detector(cfg, **self.arguments() | overrides)
+
+
+@dataclass
+class ModelOptions(ModelFiles):
+    """Which model is meant, and how it is run."""
+
+    fit: Annotated[Fit | None, Option(help="How images are resized. By default as the cfg says.")] = None
+    device: Device = None
+    runtime: RuntimeName = None
+    half: Half = False
+    int8: Int8 = None
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"fit": self.fit and self.fit.value}
+
+
+@dataclass
+class BoxOptions(OptionGroup):
+    """Which boxes are kept."""
+
+    conf: Annotated[float, Option(help="Keep scores above this.")] = 0.25
+    iou: Annotated[float, Option(help="Drop a box that overlaps a better one by more than this.")] = 0.45
+    classes: Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these, by name or number.")] = None
+    agnostic: Annotated[bool, Option("--agnostic", help="Let different classes suppress each other.")] = False
+    max_detections: Annotated[int | None, Option(help="Keep at most this many boxes in an image.")] = None
+    best_class: Annotated[bool, Option("--best-class", help="Keep only the best class of a box.")] = False
+    best_in_cell: Annotated[bool, Option("--best-in-cell", help="Keep only the best box of a cell.")] = False
+
+    def arguments(self, names: Sequence[str]) -> dict[str, Any]:
+        """The options as keywords of a detector's call. Commas part classes, unless they belong to one of `names`."""
+        lists = ([text] if text in names else text.split(",") for text in self.classes or ())
+        return vars(self) | {"classes": [name.strip() for listed in lists for name in listed] or None}
+
+
+@dataclass
+class TileOptions(OptionGroup):
+    """Whether images are cut into tiles, and how."""
+
+    tile: Annotated[bool, Option("--tile", help="Look for small objects in overlapping tiles too.")] = False
+    tile_size: Annotated[
+        str | None, Option(metavar="N|WxH", help="Tile at this size. By default the network's input size.")
+    ] = None
+    tile_overlap: Annotated[float | None, Option(help="Tile with this overlap. By default 0.2.")] = None
+
+    def apply(self, detector: Detector) -> Detector:
+        from yolo_engine.inference.tiling import OVERLAP, TiledDetector
+
+        if not self.given():
+            return detector
+        overlap = OVERLAP if self.tile_overlap is None else self.tile_overlap
+        return TiledDetector(detector, parse_size(self.tile_size, "--tile-size"), overlap)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` as Typer needs it: with a parameter for each field of its option groups."""
+    groups: dict[str, type[OptionGroup]] = {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if isinstance(group := parameter.annotation, type) and issubclass(group, OptionGroup):
+            groups[name] = group
+            flat += [
+                inspect.Parameter(field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+                for field in fields(group)
+            ]
+        else:
+            flat.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
