@@ -1,11 +1,11 @@
 """The bundled models, and how a cfg's weights and class names are found or downloaded."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import platformdirs
 
@@ -13,9 +13,6 @@ from yolo_engine.darknet import BUNDLED, Architecture
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import atomic_path
 from yolo_engine.progress import progress_bar
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -80,6 +77,7 @@ _NO_DOWNLOAD = (
     "A small YOLOv1 comes with the package and needs no download:\n  python -m yolo_engine detect yolov1-nano"
 )
 _HEADER_BYTES = (16, 20)
+_HTTP_HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; yolo-engine)"}  # pjreddie.com turns away Python's default
 _TIMEOUTS = (3, 15)  # seconds to connect, and of silence after that
 
 
@@ -166,7 +164,6 @@ def _try_fetch(model: Model, url: str, target: Path) -> str | None:
     try:
         with atomic_path(target) as draft:
             _fetch(model, url, draft)
-            _verify(model, draft)
     except requests.HTTPError as error:
         return f"HTTP {getattr(error.response, 'status_code', 'error')}"
     except requests.exceptions.SSLError:
@@ -181,47 +178,26 @@ def _try_fetch(model: Model, url: str, target: Path) -> str | None:
 
 
 def _fetch(model: Model, url: str, draft: Path) -> None:
-    import pooch
+    """Write the host's answer to `draft`, and raise `InputError` unless it has the right size and checksum."""
+    import requests
     from rich.progress import DownloadColumn, TransferSpeedColumn
 
-    with progress_bar(DownloadColumn(), TransferSpeedColumn()) as bar:
-        # pjreddie.com turns away Python's default user agent.
-        headers = {"User-Agent": "Mozilla/5.0 (compatible; yolo-engine)"}
-        meter = _Meter(bar, model, draft)
-        pooch.HTTPDownloader(meter, chunk_size=1 << 18, headers=headers, timeout=_TIMEOUTS)(url, draft, None)
-
-
-def _sizes(model: Model) -> list[int]:
-    return [(model.payload_bytes or 0) + header for header in _HEADER_BYTES]
-
-
-def _verify(model: Model, draft: Path) -> None:
-    import pooch
-
-    size, sizes = draft.stat().st_size, _sizes(model)
-    if size not in sizes:
-        raise InputError(f"sent {size:,} bytes, not {sizes[0]:,} or {sizes[1]:,}")
-    if model.checksum:
-        algorithm, digest = model.checksum.split(":")
-        if pooch.file_hash(str(draft), algorithm) != digest:
-            raise InputError(f"wrong {algorithm} checksum")
-
-
-class _Meter:
-    """A Rich bar in the shape that pooch expects. It also stops a host that sends more than the file can hold."""
-
-    def __init__(self, bar: Progress, model: Model, draft: Path) -> None:
-        self._bar, self._draft, self._limit = bar, draft, max(_sizes(model))
-        self._task = bar.add_task(model.filename, total=self._limit)
-
-    def update(self, _: int) -> None:
-        size = self._draft.stat().st_size  # pooch reports the size that it asked for, not what came
-        if size > self._limit:
-            raise InputError(f"sent more than {self._limit:,} bytes")
-        self._bar.update(self._task, completed=size)
-
-    def reset(self) -> None:
-        """Nothing to do: `update` sets the position outright."""
-
-    def close(self) -> None:
-        """Nothing to do: the bar's owner closes it."""
+    shorter, longer = ((model.payload_bytes or 0) + header for header in _HEADER_BYTES)
+    with (
+        requests.get(url, headers=_HTTP_HEADERS, timeout=_TIMEOUTS, stream=True) as response,
+        progress_bar(DownloadColumn(), TransferSpeedColumn()) as bar,
+        draft.open("w+b") as file,
+    ):
+        response.raise_for_status()
+        task = bar.add_task(model.filename, total=longer)
+        for chunk in response.iter_content(1 << 18):
+            bar.advance(task, file.write(chunk))
+            if file.tell() > longer:
+                raise InputError(f"sent more than {longer:,} bytes")
+        if file.tell() not in (shorter, longer):
+            raise InputError(f"sent {file.tell():,} bytes, not {shorter:,} or {longer:,}")
+        if model.checksum:
+            algorithm, digest = model.checksum.split(":")
+            file.seek(0)
+            if hashlib.file_digest(file, algorithm).hexdigest() != digest:
+                raise InputError(f"wrong {algorithm} checksum")
