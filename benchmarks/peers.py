@@ -1,6 +1,9 @@
-"""Post-processing as a careful torch user would write it: threshold first, decode the survivors, one NMS a batch."""
+"""What the kernels are raced against."""
 
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 
 import torch
 import torchvision
@@ -8,8 +11,16 @@ import torchvision
 from yolo_engine.ops import Head
 
 
+def if_installed(name: str) -> ModuleType | None:
+    """A peer that the `bench` extra cannot bring. It is raced only where somebody has installed it."""
+    return import_module(name) if find_spec(name) else None
+
+
 class TorchPostprocess:
-    """For [yolo] and [region] heads, on any device."""
+    """Post-processing as a careful torch user would write it: threshold first, decode the survivors, one NMS a batch.
+
+    For [yolo] and [region] heads, on any device.
+    """
 
     def __init__(self, heads: Sequence[Head], size: tuple[int, int], device: str | torch.device = "cpu") -> None:
         self.heads = heads

@@ -1,16 +1,17 @@
 """`nms` and `batched_nms`. Each peer gets its input ready-made, in the form that it is fastest with."""
 
 import cv2
-import lsnms
 import numpy as np
-import powerboxes
 import pytest
 import torch
 import torchvision
 
+from benchmarks.peers import if_installed
 from benchmarks.scenes import clustered, rotating, thin
 from yolo_engine import ops
 
+lsnms, powerboxes = if_installed("lsnms"), if_installed("powerboxes")
+ABSENT = {*(() if lsnms else ["lsnms"]), *(() if powerboxes else ["powerboxes", "powerboxes_rtree"])}
 IOU = 0.45
 SIZES = [98, 1_000, 10_000, 100_000]
 
@@ -55,7 +56,7 @@ def run(race, title, contenders, make, count, too_slow):
     expected = set(contenders["ours"][1](*scenes[0]).tolist())
     ready = {}
     for name, (prepare, function) in contenders.items():
-        if count < 100_000 or name not in too_slow:
+        if name not in ABSENT and (count < 100_000 or name not in too_slow):
             kept = set(function(*prepare(scenes[0])).tolist())
             assert len(kept ^ expected) <= count / 2000, name  # peers round differently next to the threshold
             ready[name] = rotating(function, map(prepare, scenes))

@@ -19,6 +19,8 @@ def commands(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
+    if page.name == "export.md":
+        pytest.importorskip("onnxruntime", reason="export needs Python 3.14")
     furnish(tmp_path)
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -3,7 +3,6 @@ import os
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from tests.darknet import samples
@@ -11,6 +10,8 @@ from tests.inference.networks import DETECTORS, LAYERS, write
 from yolo_engine import Detector, InputError
 from yolo_engine.inference.export import decoding, export_onnx, writing
 from yolo_engine.nn.activations import ACTIVATIONS
+
+onnxruntime = pytest.importorskip("onnxruntime", reason="export needs Python 3.14")
 
 
 def run(path, images):

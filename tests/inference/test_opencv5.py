@@ -8,12 +8,11 @@ from yolo_engine import Detector
 from yolo_engine.inference.export import export_onnx
 
 cv2 = pytest.importorskip("cv2", minversion="5", reason="needs OpenCV 5")
+onnxruntime = pytest.importorskip("onnxruntime", reason="export needs Python 3.14")
 
 
 @pytest.mark.parametrize("name", DETECTORS)
 def test_the_decoded_form_gives_onnx_runtimes_rows(name, tmp_path):
-    import onnxruntime
-
     architecture, _ = write(DETECTORS[name], tmp_path)
     export_onnx(architecture.path, path := str(tmp_path / "m.onnx"))
     net = cv2.dnn.readNetFromONNX(path)

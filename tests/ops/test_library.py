@@ -64,8 +64,7 @@ def test_one_graph_gives_the_eager_answers_as_sizes_change(tensor):
     compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")
     for count in (40, 60, 80):
         inputs = samples(tensor, count)
-        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):  # which torch 2.6 needs
-            torch.testing.assert_close(unpadded(compiled(*inputs)), unpadded(everything(*inputs)), rtol=0, atol=0)
+        torch.testing.assert_close(unpadded(compiled(*inputs)), unpadded(everything(*inputs)), rtol=0, atol=0)
 
 
 def test_each_kind_of_head_reaches_the_operator_unchanged():

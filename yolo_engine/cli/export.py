@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from yolo_engine.cli.common import Cfg, Json, Names, Size, Weights, parse_size, write_json
-from yolo_engine.errors import InputError, notice
+from yolo_engine.errors import InputError
 
 
 class Form(StrEnum):
@@ -32,7 +32,6 @@ def run(
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out {out}: give a name that ends in .onnx")
     input_size = parse_size(size)
-    notice(f"exporting {cfg}, then checking the file in ONNX Runtime")
     from yolo_engine.inference.export import export_onnx
 
     options = {"form": form and form.value, "names": names, "size": input_size, "dynamic": dynamic}

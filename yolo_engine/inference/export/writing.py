@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
@@ -43,6 +44,8 @@ def export_onnx(
 
     `form` is one of `FORMS`: by default "decoded", or "raw" for a network with no head. `conf` and `iou` are for "nms".
     """
+    if not find_spec("onnxruntime"):
+        raise InputError("export needs Python 3.14 for now: onnxruntime, which checks the file, has no build for 3.15")
     architecture = Architecture.from_cfg(cfg, both_sides(size))
     form = form or ("decoded" if architecture.heads else "raw")
     if form not in (FORMS if architecture.heads else FORMS[:1]):
