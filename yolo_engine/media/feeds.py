@@ -1,4 +1,4 @@
-"""Cameras and network streams, named in a way that gives no password away."""
+"""Cameras and network streams, named in a way that gives no password or key away."""
 
 import os
 import re
@@ -9,13 +9,15 @@ from yolo_engine.files import PathLike
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEME = re.compile(r"\s*[a-z][a-z0-9+.-]+:[/\\]", re.IGNORECASE)  # what is left of :// in a Path
-_CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,3})|(/dev/v4l/.+|video=.+)")
+_CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,3})|(/dev/v4l/.+)")
 _VALUE = re.compile(r"=(?![0-9]{1,2}(?:&|$))[^&]*")  # all but the likes of channel=1
+_NAME = re.compile(r"(?<=[/?&;#])([^/?&;#=]+?)(?=(?:\.[a-z][a-z0-9]{1,4})?(?:[/?&;#]|$))")  # less its suffix
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
 
 
 @dataclass(frozen=True, repr=False)
 class Feed:
-    """A stream's URL, or a camera's number or device name. Only `address` holds secrets; its text forms do not."""
+    """A stream's URL, or a camera's number or device. Only `address` holds secrets; its text forms do not."""
 
     address: str
     is_camera: bool = False
@@ -52,7 +54,7 @@ def refuse_url(*names: PathLike | None) -> None:
 
 
 def redact(address: str) -> str:
-    """A URL without its user, its password or the values of its parameters.
+    """A URL without its user, its password, the values of its parameters or any name in it that may be a key.
 
     People type passwords unescaped, with @, / and # in them, so the URL is not parsed by the standard's rules.
     """
@@ -60,4 +62,13 @@ def redact(address: str) -> str:
     credentials, _, place = rest.rpartition("@")
     if re.search(r"[/?].*=", credentials):  # the @ may lie inside a parameter, so what follows it may be secret too
         return f"{scheme}***"
-    return scheme + _VALUE.sub("=***", place)
+    place = _NAME.sub(lambda name: name[0] if _is_plain(name[0]) else "***", _VALUE.sub("=***", place))
+    if scheme.lower().startswith("rtmp"):  # whatever follows the application's name is the stream's key
+        place = re.sub(r"^([^/]*/[^/]*/).+", r"\1***", place)
+    return scheme + place
+
+
+def _is_plain(name: str) -> bool:
+    """Whether this is a few short words and numbers, such as `h264_stream`. Keys are long, or change kind often."""
+    words = _WORD.findall(name)
+    return len(name) < 16 and len(words) <= 3 and not any(word.isdecimal() and len(word) > 4 for word in words)
