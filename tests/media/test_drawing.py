@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+from yolo_engine.media import lettering
 from yolo_engine.media.drawing import draw_boxes
 
 BLACK = np.zeros((200, 300, 3), np.uint8)
 
 
-def drawn(*args, image=BLACK):
-    return np.asarray(draw_boxes(image, *args))
+def drawn(*args, image=BLACK, **options):
+    return np.asarray(draw_boxes(image, *args, **options))
 
 
 def test_no_boxes_give_the_picture_back():
@@ -62,3 +63,26 @@ def test_labels_shrink_in_a_crowd():
         return drawn(boxes, ["dog"] * count, [0] * count, image=black).any((0, 2)).sum()
 
     assert tag_width(64) == pytest.approx(tag_width(1) / 2, rel=0.1)
+
+
+def test_scores_and_labels_can_be_hidden():
+    box = [[9, 50, 99, 99]]
+    assert drawn(box, ["dog"], [0], [0.5]).any(2).sum() > drawn(box, ["dog"], [0]).any(2).sum()
+    np.testing.assert_array_equal(drawn(box, ["dog"], [0], [0.5], hide_scores=True), drawn(box, ["dog"], [0]))
+    np.testing.assert_array_equal(drawn(box, ["dog"], [0], [0.5], hide_labels=True), drawn(box, [""], [0]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("label", [" ", "a\0b\x1b\n", "caf\udce9", "\u200d", "x" * 2_000_000], ids=len)
+@pytest.mark.parametrize("shape", [(1, 1), (5000, 1), (1, 5000)])
+def test_no_label_box_or_shape_makes_a_picture_fail(shape, label):
+    picture = drawn([[np.nan, -np.inf, np.inf, 3]], [label], [2**40], [np.nan], image=np.zeros(shape, np.uint8))
+    assert picture.shape == (*shape, 3)
+
+
+def test_a_script_that_the_main_font_lacks_is_set_in_an_installed_one(monkeypatch):
+    fonts, asked = lettering._main_font().path.removesuffix("DejaVuSans.ttf"), []
+    stix = lettering._installed(f"{fonts}STIXGeneral.ttf")
+    monkeypatch.setattr(lettering, "_installed", lambda name: asked.append(name) or (stix if "CJK" in name else None))
+    assert lettering._font_for("\u306e") is stix  # the one hiragana that it has
+    assert asked[0] == "NotoSansHiragana-Regular.ttf"

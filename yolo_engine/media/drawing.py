@@ -2,44 +2,67 @@
 
 import colorsys
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from yolo_engine.media.images import ImageSource, read_image
-from yolo_engine.media.lettering import letter
+from yolo_engine.media.lettering import letter, margin
 
 Color = tuple[int, int, int]
 
 _CROWD = 16  # more labels than this share the area that so many would take
 
 
-def draw_boxes(image: ImageSource, boxes: ArrayLike, labels: Sequence[str], class_ids: ArrayLike) -> Image.Image:
+def draw_boxes(
+    image: ImageSource,
+    boxes: ArrayLike,
+    labels: Sequence[str],
+    class_ids: ArrayLike,
+    scores: ArrayLike | None = None,
+    *,
+    hide_labels: bool = False,
+    hide_scores: bool = False,
+) -> Image.Image:
     """An RGB copy of `image` with `boxes` ([N, 4] pixel corners) and their labels, in one colour for each class.
 
-    Lines and text grow with the picture, and shrink again in a crowd. Earlier boxes lie on top of later ones, and every
+    A label is followed by its score in percent, unless `hide_scores` is set. `hide_labels` leaves out all text. Lines
+    and text grow with the picture, and shrink again in a crowd. Earlier boxes lie on top of later ones, and every
     label on top of every line.
     """
     picture = Image.fromarray(read_image(image))
     pen = ImageDraw.Draw(picture)
     scale = (picture.width * picture.height / max(1, len(labels) / _CROWD)) ** 0.5
     line, size = max(1, round(scale / 250)), max(11, round(scale / 36))
-    corners = np.asarray(boxes, float).reshape(-1, 2, 2).clip(0, (picture.width - 1, picture.height - 1))
+    corners = np.fmin(np.fmax(np.asarray(boxes, float).reshape(-1, 2, 2), 0), (picture.width - 1, picture.height - 1))
     rectangles = np.sort(corners, axis=1).round().astype(int).reshape(-1, 4).tolist()
     numbers = np.asarray(class_ids).tolist()
-    covered = np.zeros((picture.height, picture.width), bool)
-    tags = []
-    for (left, top, _, _), label, number in zip(rectangles, labels, numbers, strict=True):
-        if label:
-            lettering = letter(label, size, f"#{number}")
-            tags.append((_place_tag(covered, left, top, *lettering.size), lettering, _class_color(number)))
     for (left, top, right, bottom), number in zip(rectangles[::-1], numbers[::-1], strict=True):
         width = min(line, max(1, min(right - left, bottom - top) // 8))  # a small object stays in view
         pen.rectangle((left, top, right, bottom), outline=_class_color(number), width=width)
-    for area, lettering, color in reversed(tags):
+    if hide_labels:
+        return picture
+
+    percents = (
+        [""] * len(labels) if scores is None or hide_scores else [f"{s:.0%}" for s in np.asarray(scores).tolist()]
+    )
+    covered = np.zeros((picture.height, picture.width), bool)
+    tags = []
+    for (left, top, _, _), label, percent, number in zip(rectangles, labels, percents, numbers, strict=True):
+        # Apart, since setting text is slow, and names and scores recur far more often than their pairs do.
+        masks = [letter(label, size, f"#{number}")] if label.strip() else []
+        masks += [letter(percent, size)] if percent else []
+        if masks:
+            width = margin(size) + sum(mask.width for mask in masks)
+            tags.append((_place_tag(covered, left, top, width, masks[0].height), masks, _class_color(number)))
+    for area, masks, color in reversed(tags):
         picture.paste(color, area)
-        picture.paste("black", area, lettering)
+        left = area[0] + margin(size)
+        for mask in masks:
+            picture.paste((0, 0, 0), (left, area[1]), mask)
+            left += mask.width
     return picture
 
 
@@ -55,6 +78,7 @@ def _place_tag(covered: np.ndarray, left: int, top: int, width: int, height: int
     return x, y, x + width, y + height
 
 
+@lru_cache(maxsize=1024)
 def _class_color(class_id: int) -> Color:
     """Light enough for black text. Steps of the golden ratio keep the hues of neighbouring classes apart."""
     red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * 0.618034) % 1, 0.6, 1)
