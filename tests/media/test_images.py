@@ -1,18 +1,23 @@
 import io
+import os
+import re
 import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
 from yolo_engine.errors import InputError
-from yolo_engine.media.images import IMAGE_SUFFIXES, image_size, read_image
+from yolo_engine.media.images import IMAGE_SUFFIXES, image_size, read_image, save_jpeg
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 GREY = RGB[..., 0]
+
+pillow_heif.register_heif_opener()  # for saving
 
 
 def oriented(orientation):
@@ -117,9 +122,9 @@ def test_what_is_not_an_image_is_refused(source, message):
         read_image(source)
 
 
-def encoded(kind):
+def encoded(kind, **options):
     buffer = io.BytesIO()
-    Image.fromarray(np.tile(RGB, (8, 8, 1))).save(buffer, kind)
+    Image.fromarray(np.tile(RGB, (8, 8, 1))).save(buffer, kind, **options)
     return buffer.getvalue()
 
 
@@ -155,3 +160,57 @@ def test_damage_gives_pixels_or_a_clean_refusal(tmp_path_factory, kind, damage):
         assert str(path) in str(error)
     else:
         assert pixels.shape == (*image_size(path)[::-1], 3)
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 7])
+def test_a_phones_heic_is_upright(tmp_path, orientation):
+    stored = Image.fromarray(np.kron([[0, 80, 160], [240, 40, 200]], np.ones((32, 32))).astype(np.uint8)).convert("RGB")
+    stored.info["exif"] = oriented(orientation).tobytes()
+    stored.save(tmp_path / "a.HEIC", quality=95)  # as a phone does: stored as it lies, with a box that says to turn it
+    upright = ImageOps.exif_transpose(stored)
+    assert image_size(tmp_path / "a.HEIC") == upright.size
+    assert abs(read_image(tmp_path / "a.HEIC").astype(int) - upright).mean() < 2
+    with pytest.raises(InputError, match="image: "):
+        read_image((tmp_path / "a.HEIC").read_bytes()[:-40])
+
+
+def test_bytes_and_open_files_are_read_as_their_file_is(tmp_path):
+    Image.fromarray(RGB).save(path := tmp_path / "a.jpg", exif=oriented(6))
+    data = path.read_bytes()
+    reading, writing = os.pipe()
+    os.write(writing, data)
+    os.close(writing)
+    with path.open("rb") as file, os.fdopen(reading, "rb") as pipe:
+        for source in (data, bytearray(data), memoryview(data), io.BytesIO(data), file, file, pipe):
+            np.testing.assert_array_equal(read_image(source), read_image(path))
+        assert image_size(data) == image_size(file) == (6, 10)
+        assert not file.closed
+    with pytest.raises(InputError, match=r"a\.jpg: the file is already closed"):
+        read_image(file)
+    with path.open() as text, pytest.raises(InputError, match='"rb"'):
+        read_image(text)
+
+
+JPEG_KINDS = [{}, {"progressive": True}, {"restart_marker_rows": 1}, {"progressive": True, "restart_marker_rows": 1}]
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS, ids=str)
+def test_a_jpeg_without_its_end_marker_is_whole(options):
+    data = encoded("JPEG", exif=oriented(6), **options)
+    for cut in (1, 2):
+        np.testing.assert_array_equal(read_image(data[:-cut]), read_image(data))
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS, ids=str)
+def test_a_jpeg_that_lacks_pixels_is_refused(options):
+    data = encoded("JPEG", **options)
+    markers = [match.start() for match in re.finditer(rb"\xff[\xc4\xda\xd0-\xd7]", data)]
+    for end in {*range(len(data) - 20, len(data) - 3), *range(0, len(data) - 3, 97), *markers}:
+        with pytest.raises(InputError):
+            read_image(data[:end])
+
+
+@pytest.mark.parametrize(("size", "saved"), [((1, 200_000), (1, 65_500)), ((131_000, 4), (65_500, 2))])
+def test_a_picture_too_long_for_jpeg_is_shrunk(tmp_path, size, saved):
+    save_jpeg(Image.new("RGB", size), tmp_path / "a.jpg")
+    assert image_size(tmp_path / "a.jpg") == saved

@@ -52,7 +52,6 @@ def test_annotated_pictures_are_taken_only_by_name(caplog):
     assert find_images(["sub/drawn.jpg"]) == [Path("sub/drawn.jpg")]
 
 
-def test_a_phones_heic_photographs_are_not_passed_over_in_silence(caplog):
+def test_a_phones_heic_photographs_are_found():
     Path("sub/IMG_1.HEIC").touch()
-    assert find_images(["sub"]) == [Path("sub/c.jpg")]
-    assert "1 HEIC" in caplog.text
+    assert find_images(["sub"]) == [Path("sub/IMG_1.HEIC"), Path("sub/c.jpg")]

@@ -1,20 +1,25 @@
-"""Files, PIL images and arrays as upright 8-bit pixels, and pictures as files."""
+"""Files, bytes, PIL images and arrays as upright 8-bit pixels, and pictures as files."""
 
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
+from contextlib import contextmanager, nullcontext
+from io import BytesIO, TextIOBase
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, atomic_path
 from yolo_engine.media.feeds import refuse_url
+from yolo_engine.media.jpeg import decode_unterminated
 
-ImageSource = PathLike | Image.Image | np.ndarray
+ImageFileSource = PathLike | bytes | bytearray | memoryview | IO[bytes]
+"""A path, the contents of an image file, or a file that is open for reading bytes."""
+
+ImageSource = ImageFileSource | Image.Image | np.ndarray
 
 SAMPLE = Path(__file__).with_name("sample.jpg")
 """A cameraman, photographed by Lav Varshney. Public domain (CC0); taken from scikit-image's sample data."""
@@ -35,7 +40,7 @@ _FORMATS = {
     "JPEG2000": (".jp2",),
     "TGA": (".tga",),
 }
-IMAGE_SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
+IMAGE_SUFFIXES = frozenset({".heic", ".heif", ".hif"}.union(*_FORMATS.values()))
 """In lower case, with the dot."""
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -51,48 +56,102 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 _STRIP_PIXELS = 1 << 16
 _JPEG_MAX_SIDE = 65_500
+_JPEG_BLOCK = 1 << 22  # bytes decoded in one call; between two calls a thread must wait for the GIL
 
 
 def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
     """Pixels as uint8 [h, w, channels]: grey for 1 channel, RGB for 3, RGBA for 4.
 
-    Files and PIL images are turned upright by their EXIF orientation. Alpha is dropped, as in Darknet, and 16-bit
-    values keep their high byte. An array is uint8 or uint16, [h, w] or [h, w, C]; one that already fits is returned
-    as it is. So copy the result before writing to it. Anything unreadable raises `InputError`.
+    An open file is read from its start. Files and PIL images are turned upright by their EXIF orientation. Alpha is
+    dropped, as in Darknet, and 16-bit values keep their high byte. An array is uint8 or uint16, [h, w] or [h, w, C];
+    one that already fits is returned as it is. So copy the result before writing to it. Anything unreadable raises
+    `InputError`.
     """
     if isinstance(source, np.ndarray):
         return _from_array(source, channels)
     if isinstance(source, Image.Image):
         with _explained(getattr(source, "filename", None) or "image"):
             return _from_pil(source, channels)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"an image is a path, a PIL image or a NumPy array, not {type(source).__name__}")
-    with _opened(source) as image:
-        return _from_pil(image, channels)
+    with _opened(source) as (image, file):
+        _check_size(*image.size)
+        return _from_pil(_decoded_jpeg(image, file) if image.format in ("JPEG", "MPO") else image, channels)
 
 
-def image_size(path: PathLike) -> tuple[int, int]:
+def image_size(source: ImageFileSource) -> tuple[int, int]:
     """The width and height that `read_image` would give, from the file's header alone."""
-    with _opened(path) as image:
+    with _opened(source) as (image, _):
         _check_size(*image.size)
         return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
 
 
 def save_jpeg(picture: Image.Image, path: PathLike, comment: bytes = b"") -> None:
-    """Write atomically. A picture too long for JPEG is shrunk, in place, to fit."""
-    picture.thumbnail((_JPEG_MAX_SIDE, _JPEG_MAX_SIDE))
+    """Write atomically. A picture too long for JPEG is shrunk to fit."""
+    if (size := size_within(picture.size, _JPEG_MAX_SIDE)) != picture.size:
+        picture = picture.resize(size)
     # In memory first: given a file, Pillow takes the short write of a full disk for success.
     picture.save(encoded := BytesIO(), "JPEG", quality=90, comment=comment)
     with atomic_path(path) as draft:
         draft.write_bytes(encoded.getbuffer())
 
 
+def size_within(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    """`size`, shrunk in proportion if a side exceeds `longest`. No side falls below one pixel."""
+    most = max(*size, longest)
+    return max(1, size[0] * longest // most), max(1, size[1] * longest // most)
+
+
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Image.Image]:
-    refuse_url(path)
+def _opened(source: ImageFileSource) -> Iterator[tuple[ImageFile.ImageFile, IO[bytes]]]:
+    """The image with its header read, and its file, which can seek. The caller's own file is left open."""
+    if isinstance(source, str | os.PathLike):
+        refuse_url(source)
+        name: object = source
+    elif isinstance(source, bytes | bytearray | memoryview):
+        name, source = "image", BytesIO(source)
+    elif hasattr(source, "read"):
+        name = name if isinstance(name := getattr(source, "name", None), str) else "image"
+    else:
+        kinds = "a path, bytes, an open file, a PIL image or a NumPy array"
+        raise InputError(f"an image is {kinds}, not {type(source).__name__}")
     # Given a name instead of a file, Pillow maps uncompressed TIFFs into memory and scrambles the rotated ones.
-    with _explained(path), Path(path).open("rb") as file, Image.open(file, formats=tuple(_FORMATS)) as image:
-        yield image
+    with (
+        _explained(name),
+        Path(source).open("rb") if isinstance(source, str | os.PathLike) else nullcontext(source) as opened,
+    ):
+        if isinstance(opened, TextIOBase):
+            raise InputError('the file is open as text; open it with "rb"')
+        if getattr(opened, "closed", False):
+            raise InputError("the file is already closed")
+        file = opened if hasattr(opened, "seekable") and opened.seekable() else BytesIO(opened.read())
+        with _identified(file) as image:
+            yield image, file
+
+
+def _identified(file: IO[bytes]) -> ImageFile.ImageFile:
+    try:
+        return Image.open(file, formats=tuple(_FORMATS))
+    except UnidentifiedImageError:
+        file.seek(0)
+        if file.read(8)[4:] != b"ftyp":
+            raise
+    import pillow_heif
+
+    file.seek(0)
+    if not pillow_heif.is_supported(file):
+        raise UnidentifiedImageError
+    return pillow_heif.HeifImageFile(file)  # it turns the pixels upright, and resets their EXIF orientation
+
+
+def _decoded_jpeg(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
+    image.decodermaxblock = _JPEG_BLOCK
+    try:
+        image.load()
+    except OSError:
+        file.seek(0)
+        if (whole := decode_unterminated(file.read())) is None:
+            raise
+        return whole
+    return image
 
 
 @contextmanager
@@ -103,7 +162,7 @@ def _explained(name: object) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except UnidentifiedImageError:
-        raise InputError(f"{name}: not an image in a known format ({', '.join(_FORMATS)})") from None
+        raise InputError(f"{name}: not an image in a known format ({', '.join(_FORMATS)}, HEIC)") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name}: over the limit of {MAX_PIXELS:,} pixels; shrink it or cut it up") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, OverflowError, struct.error) as error:
