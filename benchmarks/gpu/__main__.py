@@ -38,8 +38,10 @@ SANITIZED = [
 BUILD = """
 import subprocess, sys, torch
 subprocess.run([sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"], check=True)
-from yolo_engine.ops import backend, cuda
-sys.exit(backend.why_missing("cpu") or cuda.problem(torch.device("cuda", 0)))
+from yolo_engine.devices import gpu_problems
+from yolo_engine.ops import backend
+torch_problem, kernel_problem = gpu_problems(torch.device("cuda", 0))
+sys.exit(backend.why_missing("cpu") or torch_problem or kernel_problem)
 """
 
 

@@ -23,7 +23,7 @@ from yolo_engine import Network, ops
 from yolo_engine.cli.common import print_table
 from yolo_engine.darknet import Architecture
 from yolo_engine.inference import Detector
-from yolo_engine.ops import Head, backend
+from yolo_engine.ops import Head, gpu
 from yolo_engine.runtimes.cuda_graph import GraphRuntime
 
 MODEL, IOU = "yolov4-tiny", 0.45
@@ -196,7 +196,7 @@ def show(rows: Iterator[Row]) -> None:
 
 
 if __name__ == "__main__":
-    if not backend.gpu_for(torch.empty(0, device="cuda")):
+    if not gpu.kernels_for(torch.empty(0, device="cuda")):
         raise SystemExit("error: the CUDA kernels cannot run here")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, torchvision {torchvision.__version__}")
     show(Bench().rows())

@@ -72,10 +72,11 @@ uint32_t bind_nms(const py::tuple& boxes, const py::tuple& scores, const std::op
 void bind_postprocess(const std::vector<py::tuple>& inputs, const std::vector<std::string_view>& heads,
                       std::pair<int32_t, int32_t> size, py::handle image_sizes, bool letterbox, float conf, float iou,
                       float beta, bool agnostic, uint32_t limit, bool best_class, bool best_in_cell, bool clip,
-                      const py::list& found, int64_t rows, py::handle workspace, py::handle stream) {
+                      py::handle thresholds, const py::list& found, int64_t rows, py::handle workspace,
+                      py::handle stream) {
   require(inputs.size() == heads.size() && !heads.empty(), "each head needs one input");
-  PostprocessJob job{{}, {}, {size.first, size.second}, {}, {conf, best_class, best_in_cell}, {iou, beta},
-                     letterbox, agnostic, clip, limit,
+  PostprocessJob job{{}, {}, {size.first, size.second}, {}, {conf, iou}, pointer<Thresholds>(thresholds), beta,
+                     best_class, best_in_cell, letterbox, agnostic, clip, limit,
                      {pointer(found[0]), pointer<float>(found[1]), pointer<int64_t>(found[2]), pointer<int64_t>(found[3]), rows}};
   require(reinterpret_cast<uintptr_t>(job.found.boxes) % 16 == 0, "the boxes must be aligned to 16 bytes");
   for (size_t i = 0; i < heads.size(); ++i) {

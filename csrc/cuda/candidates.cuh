@@ -17,6 +17,7 @@ struct alignas(8) Candidate {
 struct ImageState {
   Counters counters;
   Size size;
+  Thresholds thresholds;
 };
 
 // Every image has room for all of its boxes and classes to pass, of which only what is used is ever touched.

@@ -15,7 +15,6 @@ template <class Element>
 struct Layer {
   Head head;
   HeadInput<Element> input;
-  float objectness_floor;
   uint32_t boxes, first_box;
   uint32_t end_block;  // among one image's blocks
 };
@@ -24,7 +23,7 @@ template <class Element>
 struct DecodeArguments {
   Layer<Element> layers[kHeadsPerLaunch];
   uint32_t blocks_per_image;
-  Readout readout;
+  bool best_class, best_in_cell;
   Candidates found;
 };
 
@@ -42,6 +41,7 @@ struct Prospect {
 template <class Element>
 struct DecodeMemory {
   uint32_t count;
+  float objectness_floor;  // of the raw value
   alignas(Prospect<Element>) unsigned char storage[kThreads * sizeof(Prospect<Element>)];
 
   __device__ Prospect<Element>* prospects() { return reinterpret_cast<Prospect<Element>*>(storage); }
@@ -52,11 +52,11 @@ template <class Element>
 class Decoder {
  public:
   __device__ Decoder(const DecodeArguments<Element>& arguments, const Layer<Element>& layer, int64_t image)
-      : readout_(arguments.readout), found_(arguments.found), layer_(layer), head_(layer.head), image_(image),
-        memory_(shared<DecodeMemory<Element>>()) {}
+      : readout_{arguments.found.images[image].thresholds.conf, arguments.best_class, arguments.best_in_cell},
+        found_(arguments.found), layer_(layer), head_(layer.head), image_(image), memory_(shared<DecodeMemory<Element>>()) {}
 
   __device__ void run(uint32_t box) const {
-    if (threadIdx.x == 0) memory_.count = 0;
+    if (threadIdx.x == 0) memory_.count = 0, memory_.objectness_floor = head_.objectness_floor(readout_.conf);
     __syncthreads();
     if (box < layer_.boxes) consider(box);
     __syncthreads();
@@ -72,7 +72,7 @@ class Decoder {
   __device__ void consider(uint32_t box) const {
     const uint32_t columns = layer_.input.columns, rows = layer_.input.rows, line = box / columns;
     const Slot<Element> slot(head_, layer_.input, image_, line / rows, line % rows, box % columns);
-    if (head_.gated() && !(slot.raw_objectness() > layer_.objectness_floor)) return;
+    if (head_.gated() && !(slot.raw_objectness() > memory_.objectness_floor)) return;
     const float objectness = slot.objectness();
     if (head_.gated() && !(objectness > readout_.conf)) return;
     if (readout_.best_in_cell && !slot.best_in_cell(image_)) return;
@@ -148,15 +148,14 @@ template <class Element>
 void decode_as(const PostprocessJob& job, const Candidates& found, Stream stream) {
   uint32_t first_box = 0;
   for (size_t first = 0; first < job.heads.size(); first += kHeadsPerLaunch) {
-    DecodeArguments<Element> arguments{{}, 0, job.readout, found};
+    DecodeArguments<Element> arguments{{}, 0, job.best_class, job.best_in_cell, found};
     for (size_t i = first; i < lesser(first + kHeadsPerLaunch, job.heads.size()); ++i) {
       const Head& head = job.heads[i];
       const Tensor& raw = job.inputs[i];
       const auto input = head_input(head, static_cast<const Element*>(raw.data), raw.shape[2], raw.shape[3], raw.strides);
       const auto boxes = static_cast<uint32_t>(boxes_of(head, raw));
       arguments.blocks_per_image += ceil_div(boxes, kThreads);
-      arguments.layers[i - first] = {head,  input,     head.objectness_floor(job.readout.conf),
-                                     boxes, first_box, arguments.blocks_per_image};
+      arguments.layers[i - first] = {head, input, boxes, first_box, arguments.blocks_per_image};
       first_box += boxes;
     }
     const Grid grid{job.inputs[0].shape[0] * arguments.blocks_per_image, kThreads, sizeof(DecodeMemory<Element>)};

@@ -54,14 +54,20 @@ struct Detections {
   int64_t rows;
 };
 
+// Mirrors THRESHOLDS in yolo_engine/ops/cuda.py.
+struct Thresholds {
+  float conf, iou;
+};
+
 struct PostprocessJob {
   std::vector<Head> heads;
   std::vector<Tensor> inputs;  // [images, channels, rows, columns], all float32, all float16 or all bfloat16
   Size input_size;
   Records<Size> image_sizes;
-  Readout readout;
-  Suppression<float> rule;
-  bool letterbox, agnostic, clip;
+  Thresholds thresholds;
+  const Thresholds* thresholds_on_device;  // if given, they count instead, and can change between replays of a graph
+  float beta;
+  bool best_class, best_in_cell, letterbox, agnostic, clip;
   uint32_t limit;
   Detections found;
 };

@@ -8,12 +8,16 @@ constexpr int kResetThreads = 128;
 
 struct ResetArguments {
   Page<Size> sizes;
+  Thresholds thresholds;
+  const Thresholds* thresholds_on_device;
   ImageState* images;
 };
 
 __global__ void __launch_bounds__(kResetThreads) reset_kernel(const __grid_constant__ ResetArguments arguments) {
   const int64_t index = int64_t{blockIdx.x} * kResetThreads + threadIdx.x;
-  if (index < arguments.sizes.count) arguments.images[arguments.sizes.first + index] = {{}, arguments.sizes[index]};
+  if (index >= arguments.sizes.count) return;
+  const Thresholds thresholds = arguments.thresholds_on_device ? *arguments.thresholds_on_device : arguments.thresholds;
+  arguments.images[arguments.sizes.first + index] = {{}, arguments.sizes[index], thresholds};
 }
 
 struct ImageScene {
@@ -31,7 +35,7 @@ struct ImageScene {
 
 struct SelectArguments {
   Candidates candidates;
-  Suppression<float> rule;
+  float beta;
   bool agnostic, clip;
   uint32_t limit, blocks_per_image;
   Detections found;
@@ -48,7 +52,8 @@ __global__ void __launch_bounds__(kTeamThreads, 1) select_kernel(const __grid_co
   if (team.rank >= team.size) return;
 
   const uint32_t class_mask = bits_below(candidates.class_bits);
-  const ImageScene scene{candidates.boxes + image * candidates.boxes_per_image, arguments.rule, candidates.class_bits,
+  const Suppression<float> rule{candidates.images[image].thresholds.iou, arguments.beta};
+  const ImageScene scene{candidates.boxes + image * candidates.boxes_per_image, rule, candidates.class_bits,
                          arguments.agnostic ? 0 : class_mask};
   Lists<Candidate> list = candidates.lists[image];
   const uint32_t total = lesser(rank_survivors(team, scene, list, counters), arguments.limit);
@@ -70,7 +75,7 @@ Candidates make_room(const PostprocessJob& job, int64_t images, const Allocate& 
   for (size_t i = 0; i < job.heads.size(); ++i) {
     const int64_t boxes = boxes_of(job.heads[i], job.inputs[i]);
     room.boxes_per_image += boxes;
-    capacity += boxes * (job.readout.best_class ? 1 : job.heads[i].classes);
+    capacity += boxes * (job.best_class ? 1 : job.heads[i].classes);
     while (1 << room.class_bits < job.heads[i].classes) ++room.class_bits;
     if (capacity > INT32_MAX || room.boxes_per_image << room.class_bits > UINT32_MAX) {
       throw std::length_error("the limit is 2,147,483,647 candidates in an image");
@@ -92,14 +97,14 @@ void postprocess(const PostprocessJob& job, const Allocate& allocate, Stream str
   const Candidates candidates = make_room(job, images, allocate);
   for_each_page(job.image_sizes, images, [&](const Page<Size>& sizes) {
     const Grid grid{ceil_div(sizes.count, kResetThreads), kResetThreads};
-    launch("launching reset", reset_kernel, grid, {sizes, candidates.images}, stream);
+    launch("launching reset", reset_kernel, grid, {sizes, job.thresholds, job.thresholds_on_device, candidates.images}, stream);
   });
   decode(job, candidates, stream);
 
   const auto share = static_cast<uint32_t>(multiprocessors() / images);
   const uint32_t blocks = team_size(static_cast<uint32_t>(candidates.lists.capacity), share);
   launch("launching select", select_kernel, {images * blocks, kTeamThreads, sizeof(TeamMemory<ImageScene>), blocks > 1},
-         {candidates, job.rule, job.agnostic, job.clip, job.limit, blocks, job.found}, stream);
+         {candidates, job.beta, job.agnostic, job.clip, job.limit, blocks, job.found}, stream);
 }
 
 void probe() {

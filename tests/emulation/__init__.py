@@ -20,7 +20,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from yolo_engine.ops import backend, cuda
+from yolo_engine.ops import cuda, gpu
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
@@ -84,7 +84,7 @@ def emulated(multiprocessors=6):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cuda, "kernels", kernels)
         patch.setattr(cuda, "_workspace", lambda device: lambda size: workspace(device)(size).fill_(0xA5))
-        patch.setattr(backend, "gpu_for", lambda tensor: cuda)
+        patch.setattr(gpu, "kernels_for", lambda tensor: cuda)
         patch.setattr(torch.cuda, "device", nullcontext)
         patch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: STREAM, raising=False)
         yield controls

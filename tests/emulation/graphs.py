@@ -4,6 +4,7 @@ As on a GPU, a replay runs no Python of the captured code: it repeats the record
 with the addresses and values that they had then.
 """
 
+import inspect
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ NEED_THE_HOST = {"aten::item", "aten::_local_scalar_dense", "aten::is_nonzero", 
 class Graph(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.steps, self.replays, self.memory = [], 0, object()
+        self.steps, self.state, self.memory = [], SimpleNamespace(replays=0), object()
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         assert operator.name() not in NEED_THE_HOST, f"{operator} cannot be captured"
@@ -36,7 +37,7 @@ class Graph(TorchDispatchMode):
             kernel(*arguments)
 
     def replay(self):
-        self.replays += 1
+        self.state.replays += 1
         for step in self.steps:
             step()
 
@@ -52,7 +53,7 @@ def _overwrite(results, again):
 
 @contextmanager
 def _capture(graphs, graph, pool=None, **options):
-    graphs.append(graph)
+    graphs.append(graph.state)
     graph.memory = pool or graph.memory
     names = "preprocess", "postprocess"
     recording = SimpleNamespace(**{name: partial(graph.record, getattr(cuda.kernels, name)) for name in names})
@@ -62,11 +63,16 @@ def _capture(graphs, graph, pool=None, **options):
 
 @contextmanager
 def emulated_graphs():
-    """Yield the list of graphs captured so far. Calls to torch.cuda are held to its real signatures."""
-    graphs = []
+    """Yield a count of `replays` for each graph captured. Calls to torch.cuda are held to its real signatures."""
+    graphs, signature = [], inspect.signature(torch.cuda.graph)
+
+    def capture(*arguments, **options):  # a mock would keep every graph alive
+        signature.bind(*arguments, **options)
+        return _capture(graphs, *arguments, **options)
+
     stand_ins = {
         "CUDAGraph": Graph,
-        "graph": create_autospec(torch.cuda.graph, side_effect=partial(_capture, graphs)),
+        "graph": capture,
         "Stream": create_autospec(torch.cuda.Stream),
         "stream": create_autospec(torch.cuda.stream, side_effect=nullcontext),
         "current_stream": create_autospec(torch.cuda.current_stream),

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from tests.emulation.machine import emulated_machine
 from tests.inference.toy import picture, write_model
 from tests.media.clips import write_clip
 from yolo_engine import Detector, InputError
+from yolo_engine.devices import choose_device
 from yolo_engine.inference.shards import Shard, join_shards
 
 # One pair of processes runs several commands, since starting them takes seconds.
@@ -99,6 +101,7 @@ def test_a_process_that_is_alone_streams_as_the_detector_does():
 
 
 def test_processes_take_the_gpus_in_turn(monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    assert [Shard(4 + local, 8, local).device(None) for local in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    with emulated_machine():
+        chosen = [str(choose_device(Shard(4 + local, 8, local).device(None))) for local in range(3)]
+    assert chosen == ["cuda:0", "cuda:1", "cuda:0"]
     assert (Shard(1, 2, 1).device("cpu"), Shard().device(None)) == ("cpu", None)

@@ -4,7 +4,7 @@ import torch
 from tests import emulation
 from tests.ops.devices import OnDevice
 from yolo_engine import ops
-from yolo_engine.ops import backend
+from yolo_engine.ops import backend, gpu
 
 INSTRUCTION_SETS = [name for name in backend.available() if name != "reference"]
 GPUS = [
@@ -28,7 +28,7 @@ def cpu_kernels(request):
 
 def on_gpu(name):
     if name == "cuda":
-        assert backend.gpu_for(torch.empty(0, device="cuda")), "the CPU must not stand in for the CUDA kernels"
+        assert gpu.kernels_for(torch.empty(0, device="cuda")), "the CPU must not stand in for the CUDA kernels"
         yield OnDevice("cuda")
     else:
         with emulation.emulated():

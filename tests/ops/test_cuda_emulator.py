@@ -14,7 +14,7 @@ from tests.ops.samples import HEADS, raw_input, scene
 from tests.ops.test_front_ends import CALLS
 from tests.ops.test_postprocess import assert_same
 from yolo_engine import ops
-from yolo_engine.ops import backend, cuda, reference
+from yolo_engine.ops import cuda, reference
 
 YOLO, KERNELS = HEADS["yolo"], OnDevice("cpu")
 
@@ -65,22 +65,6 @@ def test_the_workspace_is_linear(monkeypatch):
             ops.postprocess([raw], [YOLO], (64, 64), max_detections=1)
     assert boxes.value.args[0] < 50 * count
     assert heads.value.args[0] < 4 * 30_000 * (16 + 18 * YOLO.classes)
-
-
-def test_a_gpu_that_cannot_run_the_kernels_is_passed_over_with_one_notice(monkeypatch, caplog):
-    backend._gpu_at.cache_clear()
-    with emulation.emulated() as controls, monkeypatch.context() as patch:
-        assert backend._gpu_at(torch.device("cuda:0")) is cuda
-        controls.failing_call = controls.calls + 2
-        assert [backend._gpu_at(torch.device("cuda:1")) for _ in range(2)] == [None, None]
-        patch.setattr(cuda, "kernels", None)
-        patch.setattr(backend, "why_missing", lambda kind: "nvcc was not found")
-        assert backend._gpu_at(torch.device("cuda:2")) is None
-    backend._gpu_at.cache_clear()
-    broken, missing = caplog.messages
-    assert "cuda:1 (CUDA, loading a kernel: an injected failure)" in broken
-    assert "cuda:2 (nvcc was not found)" in missing
-    assert "doctor" in missing
 
 
 @pytest.mark.skipif(emulation.SANITIZE, reason="as slow as the rest together under a sanitizer, and the same")

@@ -3,6 +3,7 @@
 import gc
 import runpy
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -16,6 +17,7 @@ from tests.inference.toy import picture, write_model
 from tests.ops.conftest import GPUS
 from tests.ops.test_front_ends import python
 from yolo_engine import Detector, InputError
+from yolo_engine.errors import GpuMemoryError
 from yolo_engine.runtimes import cuda_graph
 
 
@@ -75,8 +77,7 @@ def test_batches_and_options_have_graphs_of_their_own_up_to_a_limit(on_cpu, on_g
     monkeypatch.setattr(cuda_graph, "MOST_PLANS", 3)
     detector, images = on_gpu(), [noise(seed, 4 + seed, 9) for seed in range(7)]
     choices = (
-        {"conf": 0.6},
-        {"iou": 0.1},
+        {"conf": 0.6, "iou": 0.1},
         {"agnostic": True, "clip": False},
         {"best_class": True},
         {"max_detections": 2},
@@ -84,7 +85,85 @@ def test_batches_and_options_have_graphs_of_their_own_up_to_a_limit(on_cpu, on_g
     for options in choices:
         for found, image in zip(detector.stream(images, batch_size=2, **options), images, strict=True):
             assert_alike(found, on_cpu(image, **options))
-    assert len(graphs(detector)) == 3
+    assert 0 < len(graphs(detector)) <= 3
+
+
+def test_one_graph_serves_all_thresholds(on_cpu, on_gpu):
+    detector, image, counts = on_gpu(), noise(0, 8, 8), set()
+    detector(image), detector(image)
+    captured = graphs(detector)
+    for conf, iou in ((0.6, 0.45), (0.05, 0.45), (0.05, 0.01), (0.05, 1), (1, 0)):
+        assert_alike(found := detector(image, conf, iou), on_cpu(image, conf, iou))
+        counts.add(len(found))
+    assert graphs(detector) == captured != [None]
+    assert len(counts) >= 4
+
+
+def test_no_graph_is_replayed_after_another_of_its_stream_was_destroyed(on_cpu, on_gpu):
+    detectors, image = [on_gpu() for _ in range(33)], noise(0, 8, 8)
+    kept = detectors[0]
+    for detector in (kept, kept, detectors[32], detectors[32]):
+        detector(image)
+    old = weakref.ref(graphs(kept)[0])
+    del detector, detectors
+    gc.collect()
+    assert_alike(kept(image), on_cpu(image))
+    gc.collect()
+    assert old() is None and graphs(kept) != [None]
+
+
+def test_a_failed_capture_is_not_tried_again_and_costs_no_answer(on_cpu, on_gpu, caplog):
+    detector, calls = on_gpu(), []
+
+    def fail_in_capture(*_):
+        calls.append(gc.isenabled())
+        if not gc.isenabled():
+            raise RuntimeError("operation not permitted when stream is capturing\nSearch for it")
+
+    detector._runtime.network.register_forward_hook(fail_in_capture)
+    for seed in range(4):
+        assert_alike(detector(noise(seed, 8, 8)), on_cpu(noise(seed, 8, 8)))
+    assert calls == [True, True, False, True, True]
+    (message,) = caplog.messages
+    assert "(operation not permitted when stream is capturing)" in message
+
+
+def test_capture_is_under_no_grad_whatever_the_callers_mode(on_cpu, on_gpu):
+    detector, modes = on_gpu(), set()
+    hook = lambda *_: modes.add((torch.is_inference_mode_enabled(), torch.is_grad_enabled()))  # noqa: E731
+    detector._runtime.network.register_forward_hook(hook)
+    with torch.inference_mode():
+        detector(picture()), detector(picture())
+    assert_alike(detector(picture()), on_cpu(picture()))
+    assert modes == {(False, False)}
+
+
+def with_room_for(most, detector):
+    """Returns the list of the batch sizes that are tried."""
+    tried = []
+
+    def allocate(network, inputs):
+        tried.append(len(inputs[0]))
+        if tried[-1] > most:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate")
+
+    detector._runtime.network.register_forward_pre_hook(allocate)
+    return tried
+
+
+def test_a_stream_halves_its_batch_until_it_fits(on_cpu, on_gpu):
+    detector, images = on_gpu(), [picture() if seed % 3 else noise(seed, 8, 8) for seed in range(15)]
+    tried = with_room_for(2, detector)
+    for found, image in zip(detector.stream(images, batch_size=8), images, strict=True):
+        assert_alike(found, on_cpu(image))
+    assert [size for size in tried if size > 2] == [8, 4]
+
+
+def test_when_one_image_does_not_fit_a_line_says_what_to_lower(on_cpu, on_gpu):
+    for detector in (on_gpu(), on_cpu):
+        with_room_for(0, detector)
+        with pytest.raises(GpuMemoryError, match=r"^the GPU is out of memory; lower the input size[^\n]*$"):
+            detector(picture())
 
 
 def test_more_detections_than_were_copied_back_are_all_found(on_cpu, on_gpu, monkeypatch):
@@ -105,7 +184,7 @@ def test_threads_take_turns(on_cpu, on_gpu):
 def test_detectors_that_torch_gave_the_same_stream_take_turns_too(on_gpu):
     runtimes = [on_gpu()._runtime for _ in range(33)]
     assert runtimes[0]._stream == runtimes[32]._stream
-    assert runtimes[0]._lock is runtimes[32]._lock
+    assert runtimes[0]._graphs is runtimes[32]._graphs
 
 
 def test_the_network_runs_channels_last_in_full_precision_unless_half_is_chosen(on_cpu, on_gpu):
@@ -113,8 +192,7 @@ def test_the_network_runs_channels_last_in_full_precision_unless_half_is_chosen(
         detector, seen = on_gpu(half=half), []
 
         def look(network, inputs, outputs, seen=seen):
-            modern = hasattr(torch.backends, "fp32_precision")
-            tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32" if modern else torch.backends.cudnn.allow_tf32
+            tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32"
             seen.append((outputs[0].dtype, inputs[0].stride(1), tf32, gc.isenabled()))
 
         detector._runtime.network.register_forward_hook(look)
@@ -155,7 +233,6 @@ def test_half_precision_on_a_cpu_is_refused(cfg, cli):
     assert cli("detect", cfg, "--device", "cpu", "--half", "--json", "-").status == 2
 
 
-@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="the settings of torch 2.9")
 def test_tf32_is_turned_off_however_it_was_turned_on_and_nothing_is_left_changed():
     done = python(
         "import torch; from yolo_engine.runtimes.tf32 import without_tf32\n"

@@ -10,7 +10,7 @@ from itertools import takewhile
 import typer
 
 from yolo_engine.cli.options import with_groups
-from yolo_engine.errors import InputError
+from yolo_engine.errors import GpuMemoryError, InputError
 
 COMMANDS = (
     "detect", "eval", "anchors", "check", "train", "new", "info", "export", "calibrate", "bench", "doctor",
@@ -58,7 +58,7 @@ def main(args: list[str] | None = None) -> None:
     try:
         _refuse_darknet_flags(sys.argv[1:] if args is None else args)
         _app()(args, prog_name="yolo-engine")
-    except (InputError, OSError) as error:
+    except (InputError, GpuMemoryError, OSError) as error:
         named = isinstance(error, OSError) and error.filename
         print(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}", file=sys.stderr)  # type: ignore[union-attr]
         sys.exit(2)

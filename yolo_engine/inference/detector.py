@@ -84,7 +84,7 @@ class Detector:
         cls, network: Network, *, names: Names | None = None, fit: str | None = None, half: bool = False
     ) -> Detector:
         """A detector with a copy of `network` as it is now, on the same device. The network is left untouched."""
-        from yolo_engine.runtimes.eager import runtime_for
+        from yolo_engine.runtimes.on_torch import runtime_for
 
         detector = cls.__new__(cls)
         detector._describe(network.architecture, names, fit)

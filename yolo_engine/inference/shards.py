@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from yolo_engine.devices import choose_device
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 from yolo_engine.inference.detections import Detections
@@ -42,12 +43,9 @@ class Shard:
 
     def device(self, name: str | None) -> str | None:
         """The device to use where the user asked for `name`. A machine's processes take its GPUs in turn."""
-        if self.size == 1 or name not in (None, "cuda"):
-            return name
-        import torch
-
-        count = torch.cuda.device_count()
-        return f"cuda:{self.local_rank % count}" if count else name
+        if self.size > 1:
+            choose_device(name, self.local_rank)
+        return name
 
     @contextmanager
     def one_voice(self) -> Iterator[None]:

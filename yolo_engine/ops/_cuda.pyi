@@ -34,6 +34,7 @@ def postprocess(
     best_class: bool,
     best_in_cell: bool,
     clip: bool,
+    thresholds: int,
     found: list[int],
     rows: int,
     workspace: _Workspace,

@@ -9,12 +9,9 @@ from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from yolo_engine.errors import InputError, notice
-from yolo_engine.ops.arrays import is_tensor
-from yolo_engine.ops.types import Array
 
 _load_errors: dict[str, str] = {}
 
@@ -80,38 +77,6 @@ def native() -> bool:
 def _explain_once() -> None:
     if why_missing("cpu"):
         notice("The C++ kernels are not built, so their slow Python twins run. `yolo-engine doctor` says why.")
-
-
-def route(value: Array) -> ModuleType | None:
-    """The module that takes over an op whose first input is `value`, or None if it is a job for the CPU."""
-    if not is_tensor(value):
-        return None
-    if sys.modules["torch"].compiler.is_compiling():
-        from yolo_engine.ops import library
-
-        return library
-    return gpu_for(value)
-
-
-def gpu_for(tensor: Array) -> ModuleType | None:
-    """`ops.cuda` if its kernels can run where the tensor lies. The first time that a GPU is passed over, it is said."""
-    return None if tensor.is_cpu else _gpu_at(tensor.device)
-
-
-@cache
-def _gpu_at(device: Any) -> ModuleType | None:
-    from yolo_engine.ops import cuda
-
-    if device.type != "cuda":
-        notice(f"There are no kernels for {device.type}, so images and boxes are handled on the CPU.")
-    elif problem := cuda.problem(device):
-        notice(
-            f"The CUDA kernels cannot run on {device} ({problem.splitlines()[0]}), so images and boxes are copied to "
-            "the CPU and back, which is slower. `yolo-engine doctor` says how to get them."
-        )
-    else:
-        return cuda
-    return None
 
 
 def forked() -> bool:

@@ -1,12 +1,12 @@
 """The ops on CUDA tensors: torch owns the memory and the stream, and the kernels get addresses.
 
-`backend.route` leads here, once the front end has checked everything but the tensors.
+`dispatch.route` leads here, once the front end has checked everything but the tensors.
 """
 
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,43 +14,24 @@ from torch import Tensor
 
 from yolo_engine.errors import InputError
 from yolo_engine.ops import backend, checks
-from yolo_engine.ops.types import Array, BoxBatch, Head, Size
+from yolo_engine.ops.types import Array, BoxBatch, Head, Rules, Size
 
 kernels = backend.cuda_module()
 
-# These mirror Dtype and Image in csrc/cuda/kernels.h, and Size in csrc/common/resize.h.
+# These mirror Dtype, Image and Thresholds in csrc/cuda/kernels.h, and Size in csrc/common/resize.h.
 DTYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.float64: 3, torch.int64: 4}
 IMAGE = struct.Struct("Q3q2i")  # address, strides, width, height
+THRESHOLDS = struct.Struct("2f")  # conf, iou
 SIZE = struct.Struct("2i")
 
 _HEAD_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _BOX_DTYPES = (*_HEAD_DTYPES, torch.float64)
 
 
-class Rules(NamedTuple):
-    """The options of `ops.postprocess`, in the kernel's order and form."""
-
-    letterbox: bool
-    conf: float
-    iou: float
-    beta: float
-    agnostic: bool
-    limit: int
-    best_class: bool
-    best_in_cell: bool
-    clip: bool
-
-
-def problem(device: torch.device) -> str | None:
-    """Why the kernels cannot run on this GPU, or None if they can."""
-    if kernels is None:
-        return backend.why_missing("cuda")
-    try:
-        with torch.cuda.device(device):
-            kernels.probe()
-    except RuntimeError as error:
-        return str(error)
-    return None
+def probe(device: torch.device) -> None:
+    """Raise RuntimeError unless the driver can load the kernels for this GPU."""
+    with torch.cuda.device(device):
+        kernels.probe()
 
 
 def box_iou(a: Tensor, b: Array) -> Tensor:
@@ -92,16 +73,23 @@ def postprocess(
 
 
 def postprocess_into(
-    found: BoxBatch, inputs: Sequence[Tensor], heads: Sequence[Head], size: Size, sizes: bytes | int, rules: Rules
+    found: BoxBatch,
+    inputs: Sequence[Tensor],
+    heads: Sequence[Head],
+    size: Size,
+    sizes: bytes | int,
+    rules: Rules,
+    thresholds: int = 0,
 ) -> None:
     """Fill `found`, which is contiguous. A count above its length means that only the best rows had room.
 
     `inputs` come from `head_inputs`, and `sizes` is a SIZE for each image, or their address on the device.
+    `thresholds` may be the address of THRESHOLDS on the device, which then replace those of `rules`.
     """
     device = inputs[0].device
     _run(
         device, kernels.postprocess, [_view(raw) for raw in inputs], [head.packed for head in heads], size, sizes,
-        *rules, [part.data_ptr() for part in found], found.scores.shape[1], _workspace(device),
+        *rules, thresholds, [part.data_ptr() for part in found], found.scores.shape[1], _workspace(device),
     )  # fmt: skip
 
 

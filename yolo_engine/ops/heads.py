@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from yolo_engine.ops import arrays, backend, checks, reference
+from yolo_engine.ops import checks
+from yolo_engine.ops.dispatch import route
 from yolo_engine.ops.types import Array, BoxBatch, Head, Size
 
 
@@ -45,23 +46,8 @@ def postprocess(
     checks.fraction("iou", iou)
     checks.size(size)
     beta, limit = checks.suppression(iou, diou_beta, max_detections)
-    if len(outputs) and (route := backend.route(outputs[0])):
-        rules = letterbox, conf, iou, beta, agnostic, limit, best_class, best_in_cell, clip
-        return route.postprocess(outputs, heads, size, image_sizes, *rules)
-    inputs = [arrays.as_dtype(arrays.to_numpy(raw), arrays.FLOAT32, "K") for raw in outputs]
-    inputs = checks.head_inputs(inputs, heads, image_sizes)
-    if not backend.native():
-        return reference.postprocess(
-            outputs, heads, size, image_sizes, letterbox=letterbox, conf=conf, iou=iou, diou_beta=diou_beta,
-            agnostic=agnostic, max_detections=max_detections, best_class=best_class, best_in_cell=best_in_cell,
-            clip=clip,
-        )  # fmt: skip
-    sizes = [size] * len(inputs[0]) if image_sizes is None else image_sizes
-    parts = backend.cpu.postprocess(
-        inputs, [head.packed for head in heads], size, sizes, letterbox, conf, iou, beta, agnostic, limit,
-        best_class, best_in_cell, clip, backend.threads,
-    )  # fmt: skip
-    return BoxBatch._make(arrays.all_like(parts, outputs[0]))
+    rules = letterbox, conf, iou, beta, agnostic, limit, best_class, best_in_cell, clip
+    return route(outputs[0] if len(outputs) else None).postprocess(outputs, heads, size, image_sizes, *rules)
 
 
 def decode(

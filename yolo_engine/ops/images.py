@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from yolo_engine.errors import InputError
-from yolo_engine.ops import arrays, backend, checks, reference
+from yolo_engine.ops import backend, checks, reference
+from yolo_engine.ops.dispatch import route
 from yolo_engine.ops.types import Array, Size
 
 
@@ -16,19 +17,7 @@ def preprocess(images: Sequence[Array], size: Size, *, letterbox: bool = False, 
     centres the image on a grey of 0.5. `channels_last` changes the layout in memory, not the shape.
     """
     checks.size(size)
-    if len(images) and (route := backend.route(images[0])):
-        return route.preprocess(images, size, letterbox, channels_last)
-    pixels = [np.ascontiguousarray(arrays.to_numpy(image)) for image in images]
-    checks.images(pixels)
-    if not backend.native():
-        return reference.preprocess(images, size, letterbox=letterbox, channels_last=channels_last)
-    (width, height), channels = size, pixels[0].shape[2]
-    if channels_last:
-        out = np.empty((len(pixels), height, width, channels), np.float32).transpose(0, 3, 1, 2)
-    else:
-        out = np.empty((len(pixels), channels, height, width), np.float32)
-    backend.cpu.preprocess(pixels, out, letterbox, backend.threads)
-    return arrays.like(out, images[0])
+    return route(images[0] if len(images) else None).preprocess(images, size, letterbox, channels_last)
 
 
 def augment(

@@ -1,6 +1,6 @@
 """The ops as `torch.ops.yolo_engine.*`, through which torch.compile and torch.export see them whole.
 
-`backend.route` leads here only while they trace, so eager calls do not pay for torch's dispatcher. Importing this
+`dispatch.route` leads here only while they trace, so eager calls do not pay for torch's dispatcher. Importing this
 module registers the operators, which a process must do before it loads an exported program that uses them.
 """
 
@@ -10,9 +10,8 @@ from typing import Any, get_args
 import torch
 from torch import Tensor
 
-from yolo_engine import ops
-from yolo_engine.ops import arrays, backend, checks, cuda
-from yolo_engine.ops.types import BoxBatch, Head, Size
+from yolo_engine.ops import checks, cpu, cuda, gpu
+from yolo_engine.ops.types import BoxBatch, Head, Rules, Size
 
 _KINDS, _POINTS = (get_args(Head.__annotations__[name]) for name in ("kind", "point"))
 _LIBRARY = torch.library.Library("yolo_engine", "DEF")
@@ -31,9 +30,7 @@ def box_iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _box_iou(a: Tensor, b: Tensor) -> Tensor:
-    if gpu := backend.gpu_for(a):
-        return gpu.box_iou(a, b)
-    return arrays.like(ops.box_iou(arrays.to_numpy(a), arrays.to_numpy(b)), a)
+    return (gpu.kernels_for(a) or cpu).box_iou(a, b)
 
 
 _register("box_iou(Tensor a, Tensor b) -> Tensor", _box_iou, cuda.empty_iou)
@@ -44,12 +41,7 @@ def nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float, be
 
 
 def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float, beta: float, limit: int) -> Tensor:
-    if gpu := backend.gpu_for(boxes):
-        return gpu.nms(boxes, scores, idxs, threshold, beta, limit)
-    kept = ops.batched_nms(
-        arrays.to_numpy(boxes), scores, idxs, threshold, diou_beta=beta or None, max_detections=limit
-    )
-    return arrays.like(kept, boxes)
+    return (gpu.kernels_for(boxes) or cpu).nms(boxes, scores, idxs, threshold, beta, limit)
 
 
 def _fake_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, *_rules: Any) -> Tensor:
@@ -65,7 +57,7 @@ _register(
 def postprocess(
     outputs: Sequence[Tensor], heads: Sequence[Head], size: Size, image_sizes: Sequence[Size] | None, *rules: Any
 ) -> BoxBatch:
-    """`rules` are the fields of `cuda.Rules`."""
+    """`rules` are the fields of `Rules`."""
     sides = None if image_sizes is None else [side for width, height in image_sizes for side in (width, height)]
     return BoxBatch(*_OPERATORS.postprocess(list(outputs), *flatten_heads(heads), size, sides, *rules))
 
@@ -94,18 +86,15 @@ def _postprocess(
     outputs: list[Tensor], counts: list[int], lengths: list[float], size: Size, sides: list[int] | None, *options: Any
 ) -> tuple[Tensor, ...]:
     heads, image_sizes = _heads(counts, lengths), None if sides is None else _pairs(sides)
-    if gpu := backend.gpu_for(outputs[0]):
-        found = gpu.postprocess(outputs, heads, size, image_sizes, *options)
-        # An operator's result must depend on its arguments alone, down to the padding.
-        padding = torch.arange(found.scores.shape[1], device=found.counts.device) >= found.counts[:, None]
-        found.boxes.masked_fill_(padding[..., None], 0)
-        found.scores.masked_fill_(padding, 0)
-        found.class_ids.masked_fill_(padding, 0)
-        return tuple(found)
-    rules = cuda.Rules(*options)._asdict()
-    rules["diou_beta"], rules["max_detections"] = rules.pop("beta") or None, rules.pop("limit")
-    found = ops.postprocess([arrays.to_numpy(raw) for raw in outputs], heads, size, image_sizes, **rules)
-    return tuple(arrays.all_like(found, outputs[0]))
+    if not gpu.kernels_for(outputs[0]):
+        return tuple(cpu.postprocess(outputs, heads, size, image_sizes, *options))
+    found = cuda.postprocess(outputs, heads, size, image_sizes, *options)
+    # An operator's result must depend on its arguments alone, down to the padding.
+    padding = torch.arange(found.scores.shape[1], device=found.counts.device) >= found.counts[:, None]
+    found.boxes.masked_fill_(padding[..., None], 0)
+    found.scores.masked_fill_(padding, 0)
+    found.class_ids.masked_fill_(padding, 0)
+    return tuple(found)
 
 
 def _fake_postprocess(
@@ -113,8 +102,8 @@ def _fake_postprocess(
 ) -> tuple[Tensor, ...]:
     heads = _heads(counts, lengths)
     inputs = checks.head_inputs(outputs, heads, None if sides is None else _pairs(sides))
-    if backend.gpu_for(outputs[0]):
-        return tuple(cuda.empty_boxes(inputs[0], cuda.capacity(inputs, heads, cuda.Rules(*options))))
+    if gpu.kernels_for(outputs[0]):
+        return tuple(cuda.empty_boxes(inputs[0], cuda.capacity(inputs, heads, Rules(*options))))
     return tuple(cuda.empty_boxes(inputs[0], torch.library.get_ctx().new_dynamic_size()))
 
 
@@ -136,10 +125,7 @@ def preprocess(images: Sequence[Tensor], size: Size, letterbox: bool, channels_l
 
 
 def _preprocess(images: list[Tensor], size: Size, letterbox: bool, channels_last: bool) -> Tensor:
-    if gpu := backend.gpu_for(images[0]):
-        return gpu.preprocess(images, size, letterbox, channels_last)
-    pixels = [arrays.to_numpy(image) for image in images]
-    return arrays.like(ops.preprocess(pixels, size, letterbox=letterbox, channels_last=channels_last), images[0])
+    return (gpu.kernels_for(images[0]) or cpu).preprocess(images, size, letterbox, channels_last)
 
 
 def _fake_preprocess(images: list[Tensor], size: Size, _letterbox: bool, channels_last: bool) -> Tensor:

@@ -79,6 +79,20 @@ class Head:
         return struct.pack(f"7i{len(lengths)}f", *counts, *lengths)
 
 
+class Rules(NamedTuple):
+    """The options of `ops.postprocess`, in the kernel's order and form."""
+
+    letterbox: bool
+    conf: float
+    iou: float
+    beta: float
+    agnostic: bool
+    limit: int
+    best_class: bool
+    best_in_cell: bool
+    clip: bool
+
+
 class BoxBatch(NamedTuple):
     """Boxes for each image of a batch, padded to one length. Rows from `counts[i]` on hold no meaning."""
 

@@ -2,15 +2,18 @@
 
 import gc
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
 
+from yolo_engine.errors import notice
 from yolo_engine.nn import Network
 from yolo_engine.ops import checks, cuda
-from yolo_engine.ops.types import BoxBatch
+from yolo_engine.ops.types import BoxBatch, Rules
 from yolo_engine.runtimes.base import Selection
 from yolo_engine.runtimes.eager import TorchRuntime
 from yolo_engine.runtimes.tf32 import without_tf32
@@ -18,10 +21,7 @@ from yolo_engine.runtimes.tf32 import without_tf32
 FIRST_ROWS = 256
 """Detections copied back for each image, until one has more. This is no cap: that batch is run again with room."""
 
-MOST_PLANS = 8
-
-# torch hands out the same 32 streams again and again, and whatever is queued on one during a capture joins the graph.
-_STREAM_LOCKS: dict[torch.cuda.Stream, threading.Lock] = {}
+MOST_PLANS = 32
 
 
 @contextmanager
@@ -48,12 +48,12 @@ class _Mirror:
 class _Plan:
     """A graph for one batch size and selection, and the memory whose addresses it holds.
 
-    It finds the images through `records`, so their sizes and places may change from one replay to the next.
+    It finds the images and the thresholds through `records`, so those may change from one replay to the next.
     """
 
     def __init__(self, images: int, rows: int, device: torch.device) -> None:
         self.images, self.rows = images, rows
-        self.records = _Mirror(images * (cuda.IMAGE.size + cuda.SIZE.size), device)
+        self.records = _Mirror(images * (cuda.IMAGE.size + cuda.SIZE.size) + cuda.THRESHOLDS.size, device)
         self.results = _Mirror(images * (28 * rows + 8), device)
         self.found = self._cut(self.results.device)
         self.fetched = BoxBatch._make(part.numpy() for part in self._cut(self.results.host))
@@ -72,29 +72,74 @@ class _Plan:
         )
 
 
+class _StreamGraphs:
+    """What the runtimes on one stream share: torch hands out the same 32 streams again and again.
+
+    They take turns, since whatever is queued on a stream during a capture joins the graph. And their graphs go
+    together. Where torch caches cuBLAS's workspace, it keeps one for the stream, and frees it when any graph of that
+    stream is destroyed (pytorch/pytorch#193402), while the others still hold its address.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._plans: weakref.WeakSet[_Plan] = weakref.WeakSet()
+        self._stale = False
+
+    def new_graph(self, plan: _Plan) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        weakref.finalize(graph, setattr, self, "_stale", True)
+        self._plans.add(plan)
+        return graph
+
+    def drop_if_stale(self) -> None:
+        if self._stale:
+            for plan in self._plans:
+                plan.graph = None
+            self._stale = False
+
+
+_STREAMS: dict[torch.cuda.Stream, _StreamGraphs] = {}
+
+
 class GraphRuntime(TorchRuntime):
     """A `Runtime` on the CUDA kernels. It works on a stream of its own, and calls take turns."""
 
     def __init__(self, fused: Network, letterbox: bool, half: bool = False) -> None:
         super().__init__(fused, letterbox, half)
         self._stream = torch.cuda.Stream(self.device)
-        self._lock = _STREAM_LOCKS.setdefault(self._stream, threading.Lock())
+        self._graphs = _STREAMS.setdefault(self._stream, _StreamGraphs())
         self._stream.wait_stream(torch.cuda.current_stream(self.device))  # the weights may still be on their way
         self._pixels: _Mirror | None = None
-        self._plans: dict[tuple[int, Selection], _Plan] = {}  # the most recently used last
+        self._plans: dict[tuple[int, Selection], _Plan] = {}
+        self._captures = True  # until one fails
 
-    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
-        # The stream alone would select its GPU too, but on the way out it would open a context on the default one.
-        with self._lock, torch.inference_mode(), torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            records, rows = self._upload(images), FIRST_ROWS
-            while True:
-                plan = self._plan(len(images), selection, rows)
-                self._run(plan, records, selection)
-                most = int(plan.fetched.counts.max())
-                if most <= plan.rows:
-                    *padded, counts = plan.fetched
-                    return BoxBatch._make([*(part[:, :most].copy() for part in padded), counts.copy()])
-                rows = 2 * most
+    def _detect(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        with (
+            self._graphs.lock,
+            torch.inference_mode(False),  # the caller's would make tensors that no later call could write to
+            torch.no_grad(),
+            torch.cuda.device(self.device),  # or leaving the stream would open a context on the default GPU
+            torch.cuda.stream(self._stream),
+        ):
+            try:
+                return self._detect_with_room(images, selection)
+            except torch.OutOfMemoryError:
+                self._stream.synchronize()  # a copy may still be reading the pinned memory
+                self._plans.clear()
+                self._pixels = None
+                raise
+
+    def _detect_with_room(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        records, rows = self._upload(images) + cuda.THRESHOLDS.pack(selection.conf, selection.iou), FIRST_ROWS
+        selection = replace(selection, conf=0.0, iou=0.0)  # so that one plan serves all thresholds
+        while True:
+            plan = self._plan(len(images), selection, rows)
+            self._run(plan, records, selection)
+            most = int(plan.fetched.counts.max())
+            if most <= plan.rows:
+                *padded, counts = plan.fetched
+                return BoxBatch._make([*(part[:, :most].copy() for part in padded), counts.copy()])
+            rows = 2 * most
 
     def _upload(self, images: Sequence[np.ndarray]) -> bytes:
         """Start copying the pixels, and return the records that will describe them."""
@@ -114,37 +159,45 @@ class GraphRuntime(TorchRuntime):
         return b"".join(records) + cuda.pack_sizes([image.shape[1::-1] for image in images])
 
     def _plan(self, images: int, selection: Selection, rows: int) -> _Plan:
-        plan = self._plans.pop((images, selection), None)
-        if plan is None or plan.rows < rows:
-            plan = _Plan(images, rows, self.device)
-        self._plans[images, selection] = plan
-        if len(self._plans) > MOST_PLANS:
-            del self._plans[next(iter(self._plans))]
-        return plan
+        key = images, selection
+        if key not in self._plans and len(self._plans) == MOST_PLANS:
+            self._plans.clear()  # to drop one graph is to drop them all
+        if key not in self._plans or self._plans[key].rows < rows:
+            self._plans[key] = _Plan(images, rows, self.device)
+        return self._plans[key]
 
     def _run(self, plan: _Plan, records: bytes, selection: Selection) -> None:
-        """Fill `plan.fetched`. A plan is captured on its second use, so one picture or a sweep never pays for it."""
+        """Fill `plan.fetched`. A plan is captured on its second use, so a single picture never pays for it."""
         plan.records.array[:] = np.frombuffer(records, np.uint8)
         plan.records.device.copy_(plan.records.host, non_blocking=True)
+        self._graphs.drop_if_stale()
         if plan.graph is not None:
             plan.graph.replay()
         else:
             # The lock of without_tf32 also keeps to torch's rule of one capture at a time.
             with without_tf32(), torch.autocast(self.device.type, enabled=False):
                 self._queue(plan, selection)  # this also warms up, on the thread and stream that capture
-                if plan.used:
+                if plan.used and self._captures:
                     plan.graph = self._capture(plan, selection)
             plan.used = True
         plan.results.host.copy_(plan.results.device, non_blocking=True)
         self._stream.synchronize()
 
-    def _capture(self, plan: _Plan, selection: Selection) -> torch.cuda.CUDAGraph:
+    def _capture(self, plan: _Plan, selection: Selection) -> torch.cuda.CUDAGraph | None:
         """Graphs run one at a time and leave nothing in their pool, so they share one."""
         pool = next((other.graph.pool() for other in self._plans.values() if other.graph is not None), None)
-        graph = torch.cuda.CUDAGraph()
-        capture = torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local")
-        with _without_garbage_collection(), capture:
-            self._queue(plan, selection)
+        graph = self._graphs.new_graph(plan)
+        try:
+            with (
+                _without_garbage_collection(),
+                torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                self._queue(plan, selection)
+        except RuntimeError as error:
+            self._captures = False
+            reason = str(error).partition("\n")[0]
+            notice(f"No CUDA graph could be captured ({reason}), so the same kernels are launched one by one.")
+            return None
         return graph
 
     def _queue(self, plan: _Plan, selection: Selection) -> None:
@@ -155,8 +208,9 @@ class GraphRuntime(TorchRuntime):
         cuda.preprocess_into(batch, records, self.letterbox)
         inputs = cuda.head_inputs(self.network(batch.to(self.dtype)), heads, None)
         beta, limit = checks.suppression(selection.iou, self.architecture.diou_beta, selection.max_detections)
-        rules = cuda.Rules(
+        rules = Rules(
             self.letterbox, selection.conf, selection.iou, beta, selection.agnostic, limit, selection.best_class,
             selection.best_in_cell, selection.clip,
         )  # fmt: skip
-        cuda.postprocess_into(plan.found, inputs, heads, size, records + plan.images * cuda.IMAGE.size, rules)
+        sizes = records + plan.images * cuda.IMAGE.size
+        cuda.postprocess_into(plan.found, inputs, heads, size, sizes, rules, sizes + plan.images * cuda.SIZE.size)

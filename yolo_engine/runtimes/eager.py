@@ -1,5 +1,6 @@
 """The network in eager torch, between our kernels."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -7,23 +8,13 @@ import numpy as np
 import torch
 
 from yolo_engine.darknet import Architecture
-from yolo_engine.errors import InputError
+from yolo_engine.devices import on_out_of_memory
+from yolo_engine.errors import notice
 from yolo_engine.nn import Network
 from yolo_engine.ops import backend
-from yolo_engine.runtimes.base import Runtime
+from yolo_engine.ops.types import BoxBatch
+from yolo_engine.runtimes.base import Runtime, Selection
 from yolo_engine.runtimes.tf32 import without_tf32
-
-
-def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device, once it is known to exist. By default a CUDA GPU if there is one."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if torch.backends.mps.is_available():
-        present.append("mps:0")
-    if str(name) not in present and f"{name}:0" not in present:
-        raise InputError(f"there is no device '{name}' here; choose from {', '.join(present)}")
-    return torch.device(name)
 
 
 def survive_fork() -> None:
@@ -42,16 +33,13 @@ def _batch_size(architecture: Architecture, device: torch.device) -> int:
     return max(1, min(most, budget // largest))
 
 
-def runtime_for(fused: Network, letterbox: bool, half: bool) -> TorchRuntime:
-    """The best runtime for the device where a fused network lies."""
-    weight = next(fused.parameters(), torch.empty(0))
-    if backend.gpu_for(weight):
-        from yolo_engine.runtimes.cuda_graph import GraphRuntime
+def _concatenate(batches: Sequence[BoxBatch]) -> BoxBatch:
+    rows = max(batch.scores.shape[1] for batch in batches)
 
-        return GraphRuntime(fused, letterbox, half)
-    if half and weight.is_cpu:
-        raise InputError("half precision needs a GPU; on a CPU it would be slower as well as less exact")
-    return TorchRuntime(fused, letterbox, half)
+    def pad(part: np.ndarray) -> np.ndarray:
+        return part if part.ndim == 1 else np.pad(part, {1: (0, rows - part.shape[1])})
+
+    return BoxBatch._make(np.concatenate([*map(pad, parts)]) for parts in zip(*batches, strict=True))
 
 
 class TorchRuntime(Runtime):
@@ -66,6 +54,28 @@ class TorchRuntime(Runtime):
         self.network = fused.to(dtype=self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.device = next(fused.parameters(), torch.empty(0)).device
         self.batch_size = _batch_size(self.architecture, self.device)
+        self._most_images = sys.maxsize  # that fit the GPU at once, as far as is known
+
+    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        """A batch that the GPU has no memory for is halved, and so are later ones."""
+        if len(images) > (most := self._most_images):
+            return _concatenate(
+                [self(images[first : first + most], selection) for first in range(0, len(images), most)]
+            )
+        with on_out_of_memory("lower the input size, use half precision, or choose the device cpu"):
+            try:
+                return self._detect(images, selection)
+            except torch.OutOfMemoryError:
+                if len(images) == 1:
+                    raise
+        # Only out here has the traceback let go of the tensors of the failed attempt.
+        self._most_images = len(images) // 2
+        self.batch_size = min(self.batch_size, self._most_images)
+        notice(f"{self.device} has no memory for {len(images)} images at once, so it takes {self._most_images}.")
+        return self(images, selection)
+
+    def _detect(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        return super().__call__(images, selection)
 
     def forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
         survive_fork()

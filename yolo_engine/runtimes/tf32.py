@@ -13,22 +13,17 @@ _LOCK = threading.RLock()
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Turn TF32 off, then put every setting back. They are the whole process's, so one thread is inside at a time."""
-    backends: Any = torch.backends  # its attributes differ between releases
+    backends: Any = torch.backends  # its settings are made at run time, where mypy cannot see them
     with _LOCK, ExitStack() as undo:
 
         def change(owner: object, name: str, value: object) -> None:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
 
-        if hasattr(backends, "fp32_precision"):
-            # A setting that was never made follows the one above it, and cannot be unmade. So only those that
-            # still say TF32, and therefore were made, are changed.
-            change(backends, "fp32_precision", "ieee")
-            for owner in (backends.cudnn, backends.cudnn.conv, backends.cuda.matmul):
-                if owner.fp32_precision == "tf32":
-                    change(owner, "fp32_precision", "ieee")
-        else:  # before torch 2.9
-            change(backends.cudnn, "allow_tf32", False)
-            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
+        # A setting that was never made follows the one above it, and cannot be unmade. So only those that still say
+        # TF32, and therefore were made, are changed.
+        change(backends, "fp32_precision", "ieee")
+        for owner in (backends.cudnn, backends.cudnn.conv, backends.cuda.matmul):
+            if owner.fp32_precision == "tf32":
+                change(owner, "fp32_precision", "ieee")
         yield

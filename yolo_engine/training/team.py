@@ -11,10 +11,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
+from yolo_engine.devices import choose_device
 from yolo_engine.errors import InputError
 from yolo_engine.inference.exchange import connected
 from yolo_engine.inference.shards import Shard, is_alone
-from yolo_engine.runtimes.eager import choose_device
 
 T = TypeVar("T")
 PATIENCE = timedelta(hours=2)  # the others wait while the leader validates
@@ -94,14 +94,14 @@ class Team:
 @contextmanager
 def assemble(device_name: str | None) -> Iterator[Team]:
     """Join torchrun's other processes, if there are any. Each takes the GPU of its local rank."""
-    device = choose_device(device_name)
     if is_alone():
-        yield Team(device)
+        yield Team(choose_device(device_name))
         return
-    if device.type == "cuda":
-        if device.index is not None:
-            raise InputError("under torchrun each process takes a GPU of its own; choose them by CUDA_VISIBLE_DEVICES")
-        device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
-        torch.cuda.set_device(device)
+    if str(device_name).startswith("cuda:"):
+        raise InputError("under torchrun each process takes a GPU of its own; choose them by CUDA_VISIBLE_DEVICES")
+    local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+    device = choose_device(device_name, local_rank)
+    if device.type == "cuda" and device.index != local_rank:
+        raise InputError(f"there is no GPU for process {local_rank}; start one process for each GPU")
     with connected("nccl" if device.type == "cuda" else "gloo", PATIENCE) as (rank, size):
         yield Team(device, rank, size)

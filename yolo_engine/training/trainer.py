@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from yolo_engine.data.loader import Batch, Loader
+from yolo_engine.devices import on_out_of_memory
 from yolo_engine.nn import Network
+from yolo_engine.runtimes.tf32 import without_tf32
 from yolo_engine.training import cpu
 from yolo_engine.training.checkpoint import Tensors
 from yolo_engine.training.data import RunData
@@ -47,6 +49,7 @@ class Trainer:
             threads=team.loader_threads,
         )
         self._ahead: dict[tuple[int, int], Callable[[], Batch]] = {}
+        self._amp = amp
         self.precision = _precision(team.device) if amp else torch.float32
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.precision == torch.float16)
         # Each process keeps its own batch-norm statistics, which no gradient depends on; the leader's are saved.
@@ -66,7 +69,11 @@ class Trainer:
 
     def step(self, step: int) -> dict[str, float]:
         """Make update number `step`, from 1. Returns the loss's parts per image, or raises `Diverged`."""
-        with cpu.denormals_flushed():
+        with (
+            cpu.denormals_flushed(),
+            nullcontext() if self._amp else without_tf32(),
+            on_out_of_memory("raise the cfg's subdivisions, or lower the input size"),
+        ):
             parts = self.accumulate(step)
             self._check(sum(parts.values()))
             self.optimizer.step(step, self.recipe.rate(step), self.scaler)
