@@ -43,6 +43,6 @@ class TorchPostprocess:
         stride = self.size[0] / raw.shape[3]
         offsets = squashed[:, :2] * head.scale_x_y - (head.scale_x_y - 1) / 2
         centres = (offsets + torch.stack([column, row], 1)) * stride
-        halves = values[:, 2:4].exp() * anchors[slot] * (stride / 2 if head.kind == "region" else 0.5)
+        halves = values[:, 2:4].exp() * anchors[slot] * (stride / 2 if head.anchors_in_cells else 0.5)
         box, classes = (scores > conf).nonzero(as_tuple=True)
         return torch.cat([centres - halves, centres + halves], 1)[box], scores[box, classes], classes, image[box]

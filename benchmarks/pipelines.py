@@ -76,7 +76,7 @@ def numpy_rows(outputs, architecture, conf):
             rows[:, 5:] = terms / terms.sum(1, keepdims=True)
         rows[:, :2] = (np.column_stack([column, row]) + (rows[:, :2] - 0.5) * head.scale_x_y + 0.5) / grid
         rows[:, 2:4] = (
-            np.exp(values[:, 2:4]) * np.float32(head.anchors)[slot] / (grid if head.kind == "region" else size)
+            np.exp(values[:, 2:4]) * np.float32(head.anchors)[slot] / (grid if head.anchors_in_cells else size)
         )
         rows[:, 5:] *= rows[:, 4:5]
         yield rows

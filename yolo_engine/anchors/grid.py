@@ -31,10 +31,10 @@ def grid_loss(dataset: Dataset, architecture: Architecture) -> GridLoss:
     centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
     wanted, placed = np.zeros((2, len(boxes)), bool)
     for layer in architecture.head_layers:
-        if layer.head.kind == "detection":
-            grid, best, rows = np.full(2, layer.head.side), np.zeros(len(boxes), int), np.arange(len(boxes))
+        grid = np.array(layer.grid)
+        if layer.head.flat:
+            best, rows = np.zeros(len(boxes), int), np.arange(len(boxes))
         else:
-            grid = np.array([layer.shape.width, layer.shape.height])
             best = shape_iou(np.array(layer.anchors) / anchor_unit(layer, architecture), sizes).argmax(0)
             rows = np.flatnonzero(np.isin(best, layer.mask))
         cells = (centres[rows] * grid).astype(int).clip(0, grid - 1)

@@ -39,7 +39,7 @@ def anchor_count(architecture: Architecture) -> int:
 
 def anchor_unit(layer: HeadLayer, architecture: Architecture) -> np.ndarray:
     """The width and height of the whole input in a head's anchor unit: cells for [region], or else pixels."""
-    shape = layer.shape if layer.head.kind == "region" else architecture.input
+    shape = layer.shape if layer.head.anchors_in_cells else architecture.input
     return np.array([shape.width, shape.height])
 
 
@@ -66,7 +66,7 @@ def head_settings(anchors: np.ndarray, architecture: Architecture) -> list[dict[
     mask_of = {layer.index: mask.tolist() for layer, mask in zip(fine_first, masks, strict=True)}
     return [
         region_settings(anchors[mask_of[layer.index]] * anchor_unit(layer, architecture))
-        if layer.head.kind == "region"
+        if layer.head.anchors_in_cells
         else yolo_settings(anchors * anchor_unit(layer, architecture), mask_of[layer.index])
         for layer in layers
     ]

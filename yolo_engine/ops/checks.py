@@ -60,10 +60,10 @@ def head_inputs(outputs: Sequence[Array], heads: Sequence[Head], image_sizes: Se
     inputs: list[Array] = []
     for raw, head in zip(outputs, heads, strict=True):
         shape, _ = raw.shape, head.packed  # packing refuses an unsound head
-        if head.kind == "detection" and len(shape) > 1 and math.prod(shape[1:]) == head.channels:
+        if head.flat and len(shape) > 1 and math.prod(shape[1:]) == head.channels:
             raw = raw.reshape(shape[0], head.channels, 1, 1)
-        elif head.kind == "detection" or len(shape) != 4 or shape[1] != head.channels:
-            grid = "" if head.kind == "detection" else ", H, W"
+        elif head.flat or len(shape) != 4 or shape[1] != head.channels:
+            grid = "" if head.flat else ", H, W"
             raise InputError(f"head {len(inputs)} reads [B, {head.channels}{grid}], got {list(shape)}")
         elif not (0 < shape[2] <= MAX_CELLS and 0 < shape[3] <= MAX_CELLS):
             raise InputError(f"a grid has 1 to {MAX_CELLS:,} cells a side, but head {len(inputs)} got {list(shape)}")

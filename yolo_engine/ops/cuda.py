@@ -105,8 +105,8 @@ def capacity(inputs: Sequence[Tensor], heads: Sequence[Head], rules: Rules) -> i
     """The most detections that an image can have."""
     total = 0
     for raw, head in zip(inputs, heads, strict=True):
-        cells = head.side**2 if head.kind == "detection" else raw.shape[2] * raw.shape[3]
-        total += cells * head.slots * (1 if rules.best_class else head.classes)
+        columns, rows = head.grid(raw.shape[3], raw.shape[2])
+        total += columns * rows * head.slots * (1 if rules.best_class else head.classes)
     return min(total, rules.limit)
 
 

@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from yolo_engine.errors import InputError
 
@@ -20,6 +20,30 @@ Size = tuple[int, int]
 """Width and height, in pixels."""
 
 
+Scoring = Literal["raw", "logistic", "softmax"]
+"""What a head's class values go through before they are multiplied by objectness."""
+
+
+class _Kind(NamedTuple):
+    """How one kind of head differs from [yolo], and which of `Head`'s optional fields it reads."""
+
+    fields: tuple[str, ...]
+    flat: bool = False
+    anchors_in_cells: bool = False
+    box_values: int = 4
+    scoring: Scoring = "logistic"
+
+
+KINDS = {  # in the order of `Head::Kind` in csrc/common/decode.h
+    "detection": _Kind(("softmax",), flat=True, scoring="raw"),
+    "region": _Kind(("softmax",), anchors_in_cells=True, scoring="raw"),
+    "yolo": _Kind(("scale_x_y", "new_coords")),
+    "gaussian": _Kind(("scale_x_y", "point"), box_values=8),
+}
+POINTS = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}
+"""The points that a head may predict, and the way from each to the centre, in box sizes."""
+
+
 @dataclass(frozen=True)
 class Head:
     """How to read boxes from one head's raw input.
@@ -34,7 +58,7 @@ class Head:
     kind: Literal["detection", "region", "yolo", "gaussian"]
     classes: int
     anchors: tuple[tuple[float, float], ...] = ()  # one for each box of a cell: a mask is already applied
-    softmax: bool = False  # detection, region: the class values pass through a softmax
+    softmax: bool = False  # detection, region: the class values go through a softmax
     scale_x_y: float = 1.0  # yolo, gaussian
     new_coords: bool = False  # yolo: the input has already been through a logistic
     point: Literal["center", "left_top", "right_bottom"] = "center"  # gaussian: what x and y locate
@@ -43,39 +67,75 @@ class Head:
     sqrt: bool = False  # detection: the network gives the roots of width and height
 
     @property
+    def flat(self) -> bool:
+        """Whether the input is YOLOv1's one vector for the image, with no anchors and a grid of a fixed size."""
+        return KINDS[self.kind].flat
+
+    @property
+    def anchors_in_cells(self) -> bool:
+        """Whether anchors are measured in grid cells, as against input pixels."""
+        return KINDS[self.kind].anchors_in_cells
+
+    @property
+    def box_values(self) -> int:
+        """Values before a box's objectness: x, y, width and height, or 8 if a spread follows each."""
+        return KINDS[self.kind].box_values
+
+    @property
+    def activated(self) -> bool:
+        """Whether the input has already been through a logistic, and its sizes are squared, not exponentiated."""
+        return self.new_coords and self._reads("new_coords")
+
+    @property
+    def scoring(self) -> Scoring:
+        if self.softmax and self._reads("softmax"):
+            return "softmax"
+        return "raw" if self.activated else KINDS[self.kind].scoring
+
+    @property
+    def stretch(self) -> float:
+        """The factor on a centre's offset from the middle of its cell."""
+        return self.scale_x_y if self._reads("scale_x_y") else 1.0
+
+    @property
+    def to_centre(self) -> float:
+        """From the predicted point to the centre, in box sizes."""
+        return POINTS[self.point] if self._reads("point") else 0.0
+
+    @property
     def slots(self) -> int:
         """Boxes in one cell."""
-        return self.num if self.kind == "detection" else len(self.anchors)
+        return self.num if self.flat else len(self.anchors)
 
     @cached_property
     def channels(self) -> int:
-        """Channels of the raw input. For [detection], all of its values."""
-        if self.kind == "detection":
+        """Channels of the raw input. For a flat head, all of its values."""
+        if self.flat:
             return self.side**2 * (self.classes + 5 * self.num)
-        return self.slots * (self.classes + (9 if self.kind == "gaussian" else 5))
+        return self.slots * (self.box_values + 1 + self.classes)
+
+    def grid(self, width: int, height: int) -> Size:
+        """The columns and rows of cells, for a raw input of this width and height."""
+        return (self.side, self.side) if self.flat else (width, height)
+
+    def _reads(self, field: str) -> bool:
+        return field in KINDS[self.kind].fields
 
     @cached_property
     def packed(self) -> bytes:
         """The bytes of `struct Head` in csrc/common/decode.h."""
+        if self.kind not in KINDS or self.point not in POINTS or any(len(anchor) != 2 for anchor in self.anchors):
+            raise InputError(
+                f"a head needs a kind from {(*KINDS,)}, a point from {(*POINTS,)} and pairs as anchors: {self}"
+            )
         if not 1 <= self.slots <= MAX_SLOTS:
             raise InputError(f"a head predicts 1 to {MAX_SLOTS} boxes in a cell, not {self.slots}")
         if not (1 <= self.classes <= MAX_CLASSES and 1 <= self.side <= MAX_CELLS):
             raise InputError(f"a head has 1 to {MAX_CLASSES:,} classes and 1 to {MAX_CELLS:,} cells a side: {self}")
-        kinds, shifts = (
-            ("detection", "region", "yolo", "gaussian"),
-            {"center": 0, "left_top": 0.5, "right_bottom": -0.5},
-        )
-        if self.kind not in kinds or self.point not in shifts or any(len(anchor) != 2 for anchor in self.anchors):
-            raise InputError(
-                f"a head needs a kind from {kinds}, a point from {(*shifts,)} and pairs as anchors: {self}"
-            )
-        kind = kinds.index(self.kind)
-        modern, new_coords = kind >= 2, self.kind == "yolo" and self.new_coords
-        scoring = (0 if new_coords else 1) if modern else (2 if self.softmax else 0)
-        to_centre = shifts[self.point] if kind == 3 else 0.0
+        kind, scoring = list(KINDS).index(self.kind), get_args(Scoring).index(self.scoring)
         anchors = [length for anchor in self.anchors[: self.slots] for length in anchor]
-        counts = (kind, scoring, self.classes, self.slots, self.side, new_coords, self.sqrt)
-        lengths = (self.scale_x_y if modern else 1.0, to_centre, *anchors, *[0.0] * (2 * MAX_SLOTS - len(anchors)))
+        counts = (kind, scoring, self.classes, self.slots, self.side, self.activated, self.sqrt)
+        lengths = (self.stretch, self.to_centre, *anchors, *[0.0] * (2 * MAX_SLOTS - len(anchors)))
         return struct.pack(f"7i{len(lengths)}f", *counts, *lengths)
 
 

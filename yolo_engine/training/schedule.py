@@ -59,7 +59,7 @@ def _restarting_cosine(step: int, cycle: int, growth: int) -> float:
 def size_schedule(architecture: Architecture, max_batches: int) -> Callable[[int, int], Size]:
     """The input size for a step and a seed: the cfg's, or AlexeyAB's draws if the last head sets `random`."""
     own, head = architecture.input_size, architecture.head_layers[-1]
-    limit = 0 if head.head.kind == "detection" else head.section.number("random", 0, low=0, high=8)
+    limit = 0 if head.head.flat else head.section.number("random", 0, low=0, high=8)
     if not limit:
         return lambda step, seed: own
     limit = 1.4 if limit == 1 else limit

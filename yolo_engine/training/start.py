@@ -27,7 +27,7 @@ def load_start(network: Network, weights: Path | None, recipe: Recipe) -> str:
     if stuck := [index for index in fresh if recipe.rules[index].first_step == NEVER]:
         notice(f"{architecture.path}: frozen but not in --weights, and so random for good: {_runs(stuck, network)}")
     for head in architecture.head_layers:
-        if head.head.kind == "detection":
+        if head.head.flat:
             _expect_middling_boxes(network, head, fresh)
         elif head.sources[0] in fresh:
             _expect_background(network, head)
@@ -46,7 +46,7 @@ def _expect_background(network: Network, layer: HeadLayer) -> None:
         return
     arrays["kernel"].mul_(0.1)
     bias = arrays["bias"].view(head.slots, -1)
-    squared = head.kind == "region" or head.new_coords  # these learn through the logistic's slope, flat when far out
+    squared = head.scoring != "logistic"  # these learn through the logistic's slope, which is flat far out
     bias[:, -head.classes - 1] = -2.5 if squared else -4.5
     if not squared:
         bias[:, -head.classes :] = -math.log(max(head.classes - 1, 1))

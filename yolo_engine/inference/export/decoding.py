@@ -19,9 +19,7 @@ class Decoded(nn.Module):
         self.network = network
         architecture = network.architecture
         size = architecture.input_size
-        self.heads = nn.ModuleList(
-            _HeadRows(layer.head, (layer.shape.width, layer.shape.height), size) for layer in architecture.head_layers
-        )
+        self.heads = nn.ModuleList(_HeadRows(layer.head, layer.grid, size) for layer in architecture.head_layers)
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([head(raw) for head, raw in zip(self.heads, self.network(images), strict=True)], 1)
@@ -35,15 +33,15 @@ class _HeadRows(nn.Module):
     def __init__(self, head: Head, grid: Size, size: Size) -> None:
         super().__init__()
         self.head = head
-        columns, rows = (head.side, head.side) if head.kind == "detection" else grid
+        columns, rows = grid
         cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).float()
         self.register_buffer("cells", cells.repeat_interleave(head.slots, 0))
         self.register_buffer("grid", torch.tensor([columns, rows]).float())
-        whole = self.grid if head.kind == "region" else torch.tensor(size)
+        whole = self.grid if head.anchors_in_cells else torch.tensor(size)
         self.register_buffer("anchors", (torch.tensor(head.anchors).view(-1, 2) / whole).repeat(len(cells), 1))
 
     def forward(self, raw: Tensor) -> Tensor:
-        centres, sizes, objectness, classes = self._v1(raw) if self.head.kind == "detection" else self._anchored(raw)
+        centres, sizes, objectness, classes = self._v1(raw) if self.head.flat else self._anchored(raw)
         return torch.cat([centres, sizes, objectness, objectness * classes], 2)
 
     def _v1(self, raw: Tensor) -> tuple[Tensor, ...]:
@@ -59,15 +57,17 @@ class _HeadRows(nn.Module):
         head = self.head
         values = raw.permute(0, 2, 3, 1).reshape(-1, len(self.cells), head.channels // head.slots)
         box, objectness, classes = values.split([values.shape[2] - head.classes - 1, 1, head.classes], 2)
-        offsets, factors = (box[..., 0::2] if head.kind == "gaussian" else box).split(2, 2)
-        if head.kind == "yolo" and head.new_coords:
+        has_spreads = head.box_values == 8
+        offsets, factors = (box[..., 0::2] if has_spreads else box).split(2, 2)
+        if head.activated:
             factors = 4 * factors * factors
         else:
             offsets, factors, objectness = offsets.sigmoid(), factors.exp(), objectness.sigmoid()
-            classes = classes.sigmoid() if head.kind != "region" else classes.softmax(2) if head.softmax else classes
-        stretch = 1 if head.kind == "region" else head.scale_x_y
+        if head.scoring != "raw":
+            classes = classes.softmax(2) if head.scoring == "softmax" else classes.sigmoid()
+        stretch = head.stretch
         centres, sizes = (self.cells + offsets * stretch - (stretch - 1) / 2) / self.grid, factors * self.anchors
-        if head.kind == "gaussian":
+        if has_spreads:
             classes = classes * (1 - box[..., 1::2].sigmoid().mean(2, keepdim=True))
-            centres = centres + sizes * {"center": 0, "left_top": 0.5, "right_bottom": -0.5}[head.point]
+            centres = centres + sizes * head.to_centre
         return centres, sizes, objectness, classes

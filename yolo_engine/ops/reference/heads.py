@@ -21,6 +21,7 @@ class _Grid(NamedTuple):
     raw_objectness: np.ndarray  # [A, H, W]
     objectness: np.ndarray  # [A, H, W]
     scores: np.ndarray  # [A, H, W, C]
+    gated: bool = False  # objectness must exceed the threshold, as well as the score
 
 
 @np.errstate(all="ignore")
@@ -48,7 +49,7 @@ def postprocess(
         candidates = []
         for raw, head in zip(outputs, heads, strict=True):
             values = to_numpy(raw[index]).astype(f32)
-            grid = _read_v1(values, head) if head.kind == "detection" else _read_anchored(values, head, size)
+            grid = _READERS[head.kind](values, head, size)
             centres, halves = grid.centres * zoom - (zoom - 1) / 2, grid.sizes * zoom / 2
             corners = np.concatenate([centres - halves, centres + halves], -1)
             chosen = _choose(grid, head, f32(conf), best_class, best_in_cell)
@@ -82,7 +83,7 @@ def decode(
     )  # fmt: skip
 
 
-def _read_v1(values: np.ndarray, head: Head) -> _Grid:
+def _read_detection(values: np.ndarray, head: Head, size: Size) -> _Grid:
     side, cells = head.side, head.side**2
     classes, confidences, boxes = np.split(values.ravel(), [cells * head.classes, cells * (head.classes + head.num)])
     classes = classes.reshape(1, side, side, head.classes)
@@ -93,39 +94,59 @@ def _read_v1(values: np.ndarray, head: Head) -> _Grid:
     return _Grid((_cells(side, side) + boxes[..., :2]) / f32(side), sizes, confidences, confidences, scores)
 
 
-def _read_anchored(values: np.ndarray, head: Head, size: Size) -> _Grid:
-    _, rows, columns = values.shape
-    slots = values.reshape(head.slots, -1, rows, columns).transpose(0, 2, 3, 1)  # [A, H, W, values]
-    box, raw_objectness, classes = (
-        slots[..., : -head.classes - 1],
-        slots[..., -head.classes - 1],
-        slots[..., -head.classes :],
-    )
-    certainty = np.ones_like(raw_objectness)
-    if head.kind == "gaussian":
-        box, spread = box[..., 0::2], _sigmoid(box[..., 1::2])
-        certainty = 1 - (spread[..., 0] + spread[..., 1] + spread[..., 2] + spread[..., 3]) / 4
+def _read_region(values: np.ndarray, head: Head, size: Size) -> _Grid:
+    box, raw_objectness, classes = _entries(values, head)
+    centres, sizes = _place(_sigmoid(box[..., :2]), _exp(box[..., 2:]), head, 1, unit=values.shape[:0:-1])
+    objectness, classes = _sigmoid(raw_objectness), _softmax(classes) if head.softmax else classes
+    return _Grid(centres, sizes, raw_objectness, objectness, objectness[..., None] * classes)
 
-    if head.kind == "yolo" and head.new_coords:
+
+def _read_yolo(values: np.ndarray, head: Head, size: Size) -> _Grid:
+    box, raw_objectness, classes = _entries(values, head)
+    if head.new_coords:
         offsets, factors, objectness = box[..., :2], box[..., 2:] * box[..., 2:] * 4, raw_objectness
     else:
-        offsets, objectness = _sigmoid(box[..., :2]), _sigmoid(raw_objectness)
-        factors = np.exp(box[..., 2:].astype(np.float64)).astype(f32)
-        classes = _sigmoid(classes) if head.kind != "region" else _softmax(classes) if head.softmax else classes
+        offsets, factors = _sigmoid(box[..., :2]), _exp(box[..., 2:])
+        objectness, classes = _sigmoid(raw_objectness), _sigmoid(classes)
+    centres, sizes = _place(offsets, factors, head, head.scale_x_y, unit=size)
+    return _Grid(centres, sizes, raw_objectness, objectness, objectness[..., None] * classes, gated=True)
 
-    grid = np.array([columns, rows], f32)
-    stretch, whole = (f32(1), grid) if head.kind == "region" else (f32(head.scale_x_y), np.array(size, f32))
-    centres = (_cells(rows, columns) + (offsets * stretch - (stretch - f32(1)) / f32(2))) / grid
-    sizes = factors * np.array(head.anchors, f32)[:, None, None] / whole
-    if head.kind == "gaussian" and head.point != "center":
+
+def _read_gaussian(values: np.ndarray, head: Head, size: Size) -> _Grid:
+    box, raw_objectness, classes = _entries(values, head)
+    box, spread = box[..., 0::2], _sigmoid(box[..., 1::2])
+    certainty = 1 - (spread[..., 0] + spread[..., 1] + spread[..., 2] + spread[..., 3]) / 4
+    centres, sizes = _place(_sigmoid(box[..., :2]), _exp(box[..., 2:]), head, head.scale_x_y, unit=size)
+    if head.point != "center":
         centres = centres + sizes / (2 if head.point == "left_top" else -2)
-    return _Grid(centres, sizes, raw_objectness, objectness, objectness[..., None] * classes * certainty[..., None])
+    objectness = _sigmoid(raw_objectness)
+    scores = objectness[..., None] * _sigmoid(classes) * certainty[..., None]
+    return _Grid(centres, sizes, raw_objectness, objectness, scores, gated=True)
+
+
+_READERS = {"detection": _read_detection, "region": _read_region, "yolo": _read_yolo, "gaussian": _read_gaussian}
+
+
+def _entries(values: np.ndarray, head: Head) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each slot's box [A, H, W, 4 or 8], objectness [A, H, W] and classes [A, H, W, C], all raw."""
+    slots = values.reshape(head.slots, -1, *values.shape[1:]).transpose(0, 2, 3, 1)
+    return slots[..., : -head.classes - 1], slots[..., -head.classes - 1], slots[..., -head.classes :]
+
+
+def _place(
+    offsets: np.ndarray, factors: np.ndarray, head: Head, stretch: float, unit: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Centres and sizes as fractions of the input, whose width and height in the anchors' measure are `unit`."""
+    _, rows, columns, _ = offsets.shape
+    positions = _cells(rows, columns) + (offsets * f32(stretch) - (f32(stretch) - f32(1)) / f32(2))
+    sizes = factors * np.array(head.anchors, f32)[:, None, None] / np.array(unit, f32)
+    return positions / np.array([columns, rows], f32), sizes
 
 
 def _choose(grid: _Grid, head: Head, conf: np.float32, best_class: bool, best_in_cell: bool) -> np.ndarray:
     """A mask [A, H, W, C] of the candidates."""
     chosen = (grid.scores > conf) & np.isfinite(grid.scores)
-    if head.kind in ("yolo", "gaussian"):
+    if grid.gated:
         chosen &= grid.objectness[..., None] > conf
     if best_in_cell:
         best = np.argsort(-grid.raw_objectness, axis=0, kind="stable")[0]  # NaN sorts last
@@ -138,6 +159,10 @@ def _choose(grid: _Grid, head: Head, conf: np.float32, best_class: bool, best_in
 def _cells(rows: int, columns: int) -> np.ndarray:
     """[H, W, 2]: each cell's column and row."""
     return np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).astype(f32)
+
+
+def _exp(values: np.ndarray) -> np.ndarray:
+    return np.exp(values.astype(np.float64)).astype(f32)
 
 
 def _sigmoid(values: np.ndarray) -> np.ndarray:
