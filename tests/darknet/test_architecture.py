@@ -75,14 +75,26 @@ def test_shapes_and_stored_floats(layers, shape, floats):
         ("[empty] [max] stride=2 [route] layers=0,1", 9, "layer 0 (8 x 8 x 4) with layer 1 (4 x 4 x 4)"),
         ("[empty] [max] stride_x=2 [shortcut] from=0", 9, "unequal factors"),
         ("[empty] [conv] [sam] from=0", 8, "needs 8 x 8 x 4"),
-        ("[conv] filters=6 [yolo] classes=1 [conv]", 9, "reads the head at layer 1"),
-        ("[conv] filters=6 [yolo] classes=1 mask=1", 9, "mask asks for anchor 1, but anchors lists only 0 to 0"),
+        ("[conv] filters=6 [yolo] classes=1 anchors=1,1 [conv]", 10, "reads the head at layer 1"),
+        (
+            "[conv] filters=6 [yolo] classes=1 mask=1 anchors=1,1",
+            9,
+            "mask asks for anchor 1, but anchors lists only 0 to 0",
+        ),
         ("[region] num=2 anchors=1,2", 6, "num asks for anchor 1"),
-        ("[yolo] anchors=1,2,3", 6, "pairs of width and height"),
+        ("[yolo] anchors=1,2,3 num=2 mask=0", 6, "pairs of width and height"),
+        ("[yolo]", 5, "needs a line 'anchors=...'"),
+        ("[Gaussian_yolo]", 5, "needs a line 'anchors=...'"),
+        ("[region]", 5, "needs a line 'anchors=...'"),
         ("[yolo] nms_kind=diou", 6, "did you mean 'diounms'?"),
-        ("[conv] filters=6 [yolo] classes=1 [route] layers=0 [conv] filters=7 [yolo] classes=2", 14, "has 2 classes"),
+        (
+            "[conv] filters=6 [yolo] classes=1 anchors=1,1 [route] layers=0 "
+            "[conv] filters=7 [yolo] classes=2 anchors=1,1",
+            15,
+            "has 2 classes",
+        ),
         ("[connected] output=9 [detection] side=1", 6, "has output=9, but the [detection] on line 7 needs 6"),
-        ("[max] [region]", 6, "gets 4 values from the layer before it, but needs 25"),
+        ("[max] [region] anchors=1,1", 6, "gets 4 values from the layer before it, but needs 25"),
     ],
 )
 def test_a_mistake_is_refused_at_its_line(layers, line, message):
@@ -109,7 +121,7 @@ def test_unsupported_features_are_refused_by_name(layers, name):
 
 
 def test_wrong_filters_before_a_head_name_the_line_to_change():
-    assert refusal("[conv] filters=255 [yolo] num=3 classes=4") == (
+    assert refusal("[conv] filters=255 [yolo] num=3 classes=4 anchors=1,1,2,2,3,3") == (
         "t.cfg:6: [convolutional] has filters=255, but the [yolo] on line 7 needs 27: "
         "3 anchors x (5 + 4 classes); set filters=27"
     )
@@ -119,7 +131,7 @@ def test_wrong_filters_before_a_head_name_the_line_to_change():
     ("layers", "shape", "message"),
     [
         ("[conv] filters=1000000000000", (), ":5: [convolutional] brings the weights to"),
-        ("[connected] output=2000000", (3, 416, 416), "past the limit of 4 GiB"),
+        ("[connected] output=2000000", (3, 416, 416), "over the limit of 4 GiB"),
         ("[empty]", (3, 16385, 1), "height must be at most 16384"),
         ("[avgpool]", (5, 16384, 16384), "reads 16384 x 16384 x 5 values an image, which take 5.0 GiB"),
         ("[upsample] stride=1024 " * 5000, (), ":7: [upsample] gives"),
@@ -127,8 +139,12 @@ def test_wrong_filters_before_a_head_name_the_line_to_change():
         ("[maxpool] size=1024", (16384, 1, 1), "a working array of 64.0 GiB"),
         ("[conv] size=1024 pad=1 dilation=1024", (1, 1, 1), "a working array"),
         ("[conv] filters=9999 stride=1024 antialiasing=1", (1, 1024, 1024), "a working array"),
-        ("[empty] " * 10_001, (), ":10005: [empty] is past the limit of 10,000 layers"),
-        ("[conv] filters=198 [yolo] classes=1 num=33", (), ":9: [yolo] predicts 33 boxes in a cell"),
+        ("[empty] " * 10_001, (), ":10005: [empty] exceeds the limit of 10,000 layers"),
+        (
+            "[conv] filters=198 [yolo] classes=1 num=33 anchors=" + "1," * 66,
+            (),
+            ":9: [yolo] predicts 33 boxes in a cell",
+        ),
         ("[detection] num=33", (), "num must be at most 32"),
         ("[conv] size=1025", (), "size must be at most 1024"),
     ],
@@ -170,7 +186,7 @@ def test_a_connected_layer_ties_the_size():
             None,
         ),
         ("[conv] filters=25 [region] softmax=1 anchors=1,2,3,4", Head("region", 20, ((1, 2),), softmax=True), None),
-        ("[conv] filters=25 [yolo] nms_kind=greedynms beta_nms=.9", Head("yolo", 20, ((0.5, 0.5),)), 0.6),
+        ("[conv] filters=25 [yolo] anchors=.5,.5 nms_kind=greedynms beta_nms=.9", Head("yolo", 20, ((0.5, 0.5),)), 0.6),
         (
             "[conv] filters=25 [yolo] anchors=1,2,3,4 mask=1 scale_x_y=2 new_coords=1 nms_kind=diounms beta_nms=.9",
             Head("yolo", 20, ((3, 4),), scale_x_y=2, new_coords=True),

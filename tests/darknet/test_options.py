@@ -84,7 +84,7 @@ def test_line_numbers_count_comments_and_blank_lines(ending):
         (b"[maxpool]\n", r":1: \[maxpool\] comes first, but a Darknet cfg starts with \[net\]"),
         (b"[net]\nwidth=1\n", "followed by no layers"),
         (b"[net]\n[max]\n[net]", r":3: \[net\] may come only once"),
-        (b"[net]\nwidth 416\n", ":2: expected key=value, not 'width 416'"),
+        (b"[net]\nchannels 3\n[max]", ":2: expected key=value, not 'channels 3'"),
         (b"[net]\nCHANNELS=3\n[max]", "needs a line 'channels=...'; is 'CHANNELS' on line 2 misspelt"),
     ],
     ids=range(11),
@@ -129,7 +129,7 @@ def test_an_unknown_key_gets_one_notice_with_the_likely_spelling(caplog):
 
 def test_a_misspelt_key_is_named_even_if_it_causes_an_error_further_on(caplog):
     with pytest.raises(InputError, match="needs 6"):
-        describe("[conv] filtres=6 [yolo] classes=1")
+        describe("[conv] filtres=6 [yolo] anchors=1,1 classes=1")
     assert "did you mean 'filters'?" in caplog.text
 
 
@@ -139,5 +139,7 @@ def test_notices_of_unknown_keys_have_an_end(caplog):
 
 
 def test_keys_that_leave_the_answers_alone_pass_in_silence(caplog):
-    describe("mosaic=1 hue=.1 [max] pad=1 [conv] filters=6 stopbackward=1 xnor=0 [yolo] classes=1 iou_loss=ciou")
+    describe(
+        "mosaic=1 hue=.1 [max] pad=1 [conv] filters=6 stopbackward=1 xnor=0 [yolo] anchors=1,1 classes=1 iou_loss=ciou"
+    )
     assert not caplog.messages

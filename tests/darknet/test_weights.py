@@ -138,12 +138,20 @@ def test_what_is_not_a_file_is_refused(name, message, tmp_path):
         check_weights(NET, tmp_path / name)
 
 
-@pytest.mark.parametrize(("index", "value", "layer"), [(-1, np.nan, 2), (0, np.inf, 0), (13, -1, 0)])
-def test_values_that_give_no_answer_get_a_notice(index, value, layer, file, caplog):
+@pytest.mark.parametrize(("index", "value", "layer"), [(-1, np.nan, 2), (-1, -np.inf, 2), (0, np.inf, 0), (13, -1, 0)])
+def test_values_that_give_no_answer_are_refused_by_every_reader(index, value, layer, file, tmp_path):
     values = np.frombuffer(PAYLOAD, "<f4").copy()
     values[index] = value
-    Network(NET, file(header() + values.tobytes()))
-    assert f"t.weights: layer {layer} " in caplog.text and "holds NaN, infinity or a negative variance" in caplog.text
+    path, network = file(header() + values.tobytes()), Network(NET)
+    before = saved(network, tmp_path)
+    for read in (
+        lambda: Network(NET, path),
+        lambda: network.load_weights(path),
+        lambda: cut_weights(NET, path, tmp_path / "cut", 3),
+    ):
+        with pytest.raises(InputError, match=f"t.weights: layer {layer} .*holds NaN, infinity or a negative variance"):
+            read()
+    assert saved(network, tmp_path) == before
 
 
 def test_a_backbone_fills_its_layers_and_leaves_the_rest(file, tmp_path):
@@ -157,7 +165,7 @@ def test_a_backbone_fills_its_layers_and_leaves_the_rest(file, tmp_path):
 
 def test_a_file_for_other_classes_fills_all_but_the_layers_before_the_heads(tmp_path):
     def two_heads(classes):
-        head = f"[conv] filters={5 + classes} [yolo] classes={classes}"
+        head = f"[conv] filters={5 + classes} [yolo] anchors=1,1 classes={classes}"
         return describe(f"[conv] filters=3 {head} [route] layers=0 [conv] filters=2 {head}")
 
     theirs, ours = Network(two_heads(9), write_weights(two_heads(9), tmp_path / "t.weights")), Network(two_heads(1))

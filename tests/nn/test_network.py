@@ -42,7 +42,11 @@ def test_a_size_that_makes_a_shortcut_uneven_needs_a_network_built_for_it():
 
 def test_parameters_are_those_that_the_architecture_counts(network):
     assert sum(array.numel() for array in network.parameters()) == sum(spec.parameters for spec in NORMALISED.layers)
-    assert [kernel.shape for kernel in network.kernels()] == [(4, 4, 3, 3), (4, 3, 2, 2), (5, 147)]
+    assert [p.shape for name, p in network.named_parameters() if p.ndim > 1 and "weight" in name] == [
+        (4, 4, 3, 3),
+        (4, 3, 2, 2),
+        (5, 147),
+    ]
 
 
 @pytest.mark.parametrize("name", DETECTORS)

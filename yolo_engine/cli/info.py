@@ -1,5 +1,6 @@
 """The info command."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,11 +19,14 @@ def run(
 ) -> None:
     """List a network's layers, shapes, parameters and FLOPs."""
     from yolo_engine.darknet import Architecture, check_weights
+    from yolo_engine.darknet.weights import verify_values
 
     architecture = Architecture.from_cfg(cfg)
     report = _report(architecture)
     if weights:
-        header = check_weights(architecture, weights).header
+        layout = check_weights(architecture, weights)
+        verify_values(architecture, weights, layout)
+        header = layout.header
         version = f"{header.major}.{header.minor}.{header.revision}"
         report["weights"] = {"path": str(weights), "version": version, "seen": header.seen}
     if json:
@@ -72,11 +76,7 @@ def _print(architecture: Architecture, report: dict[str, Any]) -> None:
     print(f"\n{architecture.path}: {architecture.input} in (width x height x channels), {len(rows)} layers")
     print(f"{report['parameters']:,} parameters, {report['flops'] / 1e9:,.3f} GFLOPs an image")
     if architecture.heads:
-        grids = (
-            layer.head.side**2 if layer.head.kind == "detection" else layer.shape.height * layer.shape.width
-            for layer in architecture.head_layers
-        )
-        boxes = sum(cells * head.slots for cells, head in zip(grids, architecture.heads, strict=True))
+        boxes = sum(math.prod(layer.grid) * layer.head.slots for layer in architecture.head_layers)
         print(f"{architecture.classes} classes, {boxes:,} boxes an image")
     print(f"Its weights take {architecture.payload_bytes:,} bytes, after a header of 16 or 20")
     if weights := report.get("weights"):

@@ -58,6 +58,7 @@ class Architecture:
         finally:  # a misspelt key is often the cause of an error further on
             _notice_unknown_keys([net, *sections])
         _check_classes(architecture.head_layers)
+        _notice_remarks(sections)
         return architecture if size is None else architecture.resized(*size)
 
     def resized(self, width: int, height: int) -> Architecture:
@@ -81,7 +82,7 @@ class Architecture:
         """The layer that computes a head's class values, if that is plain, and its channels for each class."""
         head, index = layer.head, layer.sources[0]
         feeder = None if index == IMAGE else self.layers[index]
-        if head.kind != "detection":
+        if not head.flat:
             return feeder if isinstance(feeder, Convolution) else None, head.slots
         if isinstance(feeder, Connected):
             return feeder, head.side**2
@@ -141,7 +142,7 @@ def _split(text: str, path: PathLike) -> tuple[Section, list[Section]]:
     if not layers:
         raise net.error("is followed by no layers")
     if len(layers) > MAX_LAYERS:
-        raise layers[MAX_LAYERS].error(f"is past the limit of {MAX_LAYERS:,} layers")
+        raise layers[MAX_LAYERS].error(f"exceeds the limit of {MAX_LAYERS:,} layers")
     for section in layers:
         refuse_unsupported(section)
     return net, layers
@@ -163,7 +164,7 @@ def _layers(sections: Sequence[Section], image: Shape) -> tuple[Layer, ...]:
 
 
 def _within_limits(layers: Iterable[Layer]) -> Iterator[Layer]:
-    """Stop at the first layer past a limit, before later ones multiply its size."""
+    """Stop at the first layer that exceeds a limit, before later ones multiply its size."""
     weights = outputs = 0.0
     for layer in layers:
         output = 4 * layer.shape.size / 2**30
@@ -176,7 +177,7 @@ def _within_limits(layers: Iterable[Layer]) -> Iterator[Layer]:
             ("brings the outputs for one image to", outputs, MAX_OUTPUTS_GIB),
         ):
             if gib > limit:
-                problem = f"{what} {gib:,.1f} GiB, past the limit of {limit} GiB"
+                problem = f"{what} {gib:,.1f} GiB, over the limit of {limit} GiB"
                 raise layer.section.error(f"{problem}; use fewer filters or a smaller input")
         yield layer
 
@@ -186,6 +187,16 @@ def _check_classes(heads: Sequence[HeadLayer]) -> None:
         if layer.head.classes != heads[0].head.classes:
             problem = f"has {layer.head.classes} classes, but {heads[0]} has {heads[0].head.classes}"
             raise layer.section.error(f"{problem}; give every head the same", "classes")
+
+
+def _notice_remarks(sections: Sequence[Section]) -> None:
+    """One notice for each liberty that the readers took, at the first section that needed it."""
+    first: dict[str, str] = {}
+    for section in sections:
+        for remark, key in section.remarks.items():
+            first.setdefault(remark, section.describe(remark, key))
+    for message in list(first.values())[:_MAX_NOTICES]:
+        notice(message)
 
 
 def _notice_unknown_keys(sections: Sequence[Section]) -> None:

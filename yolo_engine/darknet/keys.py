@@ -1,4 +1,4 @@
-"""What Darknet knows besides the keys that shape a network: those that may pass in silence, and what is refused."""
+"""What Darknet knows besides the keys that shape a network: those accepted in silence, and what is refused."""
 
 
 def _keys(text: str) -> frozenset[str]:

@@ -2,23 +2,22 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
 
 MAX_NAMES_BYTES = 2**24
 
-_Number = TypeVar("_Number", int, float)
-
 _COMMENT = re.compile(r"[#;].*")
 _SPACED_COMMENT = re.compile(r"(^|\s)[#;].*")  # a path may hold either mark, so there it must follow a space
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}(\.0*)?")
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_LOST_EQUALS = re.compile(r"([A-Za-z_]\w*?)[\s:]+([^\s,]+(\s*,\s*[^\s,]*)*)|([A-Za-z_]+)[-+.0-9][-+.,0-9\s]*")
 _LARGEST = 3.4e38  # in float32
 
 
@@ -41,15 +40,27 @@ class Section:
     options: dict[str, Option] = field(default_factory=dict)
     asked: set[str] = field(default_factory=set, repr=False)  # every key that a getter has looked for
     understood: bool = field(default=False, repr=False)  # its reader has finished, so `asked` is complete
+    remarks: dict[str, str] = field(default_factory=dict, repr=False)  # a liberty taken in reading it, and its key
+    stray: dict[int, str] = field(default_factory=dict, repr=False)  # lines that are not key=value, by number
     _overruled: dict[str, Option] = field(default_factory=dict, repr=False)
+    _mistyped: dict[str, int] = field(default_factory=dict, repr=False)  # keys that seem to have lost their `=`
 
     def __contains__(self, key: str) -> bool:
         self.asked.add(key)
+        if key in self._mistyped and key not in self.options:  # Darknet would take the default, which was not meant
+            line = self._mistyped[key]
+            raise InputError(f"{self.path}:{line}: expected key=value, not {excerpt(self.stray[line])}; add the =")
         return key in self.options
 
     def add(self, key: str, option: Option) -> None:
         if self.options.setdefault(key, option).value != option.value:
             self._overruled.setdefault(key, option)
+
+    def add_stray(self, line: int, text: str) -> None:
+        """Keep a line that is not key=value. It is ignored, as in Darknet, unless it sets a key that is asked for."""
+        self.stray[line] = text
+        if setting := _LOST_EQUALS.fullmatch(text[:200]):
+            self._mistyped.setdefault(setting[1] or setting[4], line)
 
     def where(self, key: str | None = None) -> str:
         """`file:line` of a key, or of the section if the key is absent."""
@@ -127,7 +138,7 @@ class Section:
             raise self.error(f"{key} needs a number such as 0.5, not {excerpt(text)}", key)
         return float(text)
 
-    def _within(self, key: str, value: _Number, low: float, high: float) -> _Number:
+    def _within[Number: (int, float)](self, key: str, value: Number, low: float, high: float) -> Number:
         if not low <= value <= high:
             bound = f"at least {low}" if value < low else f"at most {high}"
             raise self.error(f"{key} must be {bound}, not {value}", key)
@@ -160,9 +171,11 @@ def _lines(text: str, comment: re.Pattern[str]) -> Iterator[tuple[int, str]]:
 
 def _add_option(section: Section, number: int, line: str) -> None:
     key, equals, value = (part.strip() for part in line.partition("="))
+    if line.startswith("[") or (not equals and ("[" in line or "]" in line)):  # to ignore it would lose a layer
+        raise InputError(f"{section.path}:{number}: expected key=value or a [section] alone, not {excerpt(line)}")
     if not key or not equals:
-        raise InputError(f"{section.path}:{number}: expected key=value, not {excerpt(line)}; a comment starts with #")
-    if value:
+        section.add_stray(number, line)
+    elif value:
         section.add(key, Option(value, number))
     else:
         notice(f"{section.path}:{number}: {excerpt(key)} has no value, so the line is ignored")
@@ -180,7 +193,14 @@ def parse_sections(text: str, path: PathLike) -> list[Section]:
         else:
             found = "a web page; download the raw file" if line.startswith("<") else excerpt(line)
             raise InputError(f"{path}:{number}: not a Darknet cfg, which is UTF-8 text that starts with [net]: {found}")
+    _notice_stray_lines(sections)
     return sections
+
+
+def _notice_stray_lines(sections: Sequence[Section]) -> None:
+    if lines := [line for section in sections for line in section.stray.items()]:
+        (number, text), more = lines[0], f", as are {len(lines) - 1} more such lines" * (len(lines) > 1)
+        notice(f"{sections[0].path}:{number}: {excerpt(text)} is not key=value, so it is ignored{more}")
 
 
 def read_options(path: PathLike) -> Section:
@@ -188,6 +208,7 @@ def read_options(path: PathLike) -> Section:
     section = Section("", Path(path))
     for number, line in _lines(read_text(path), _SPACED_COMMENT):
         _add_option(section, number, line)
+    _notice_stray_lines([section])
     return section
 
 

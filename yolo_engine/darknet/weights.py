@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -18,6 +19,7 @@ from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
 
 _FORMATS = {16: "<iiiI", 20: "<iiiQ"}
 _MAX_CLASSES = 2000  # in a file for other classes; the more are allowed, the likelier a match by chance
+_EPSILON = 1e-5  # which batch norm adds to a variance
 _MAX_SEEN = 2**48  # a greater count is a float, read as the upper half of a header that has none
 
 
@@ -65,7 +67,8 @@ def read_weights(
 ) -> Iterator[tuple[int, str, np.ndarray]]:
     """Yield (layer index, name, array) for each array of `layout`, in file order.
 
-    Each is read straight into `target(index, name)`, a contiguous float32 array of its shape.
+    Each is read straight into `target(index, name)`, a contiguous float32 array of its shape. One that holds NaN,
+    infinity or a negative variance raises `InputError`, since the network could give no answer.
     """
     with Path(path).open("rb") as file:
         for index, offset in layout.offsets.items():
@@ -78,9 +81,21 @@ def read_weights(
                     array.fill(0)
                 elif file.readinto(array.data) != array.nbytes:
                     raise InputError(f"{path}: the file shrank while it was read; try again")
+                if not _is_sound(name, array):
+                    cause = "training diverged, or the file is damaged or made for another cfg; use other weights"
+                    raise InputError(f"{path}: {layer} holds NaN, infinity or a negative variance: {cause}")
                 if _transposed(layer, name, layout.header):
                     array[...] = array.reshape(-1, len(array)).T.reshape(array.shape)
                 yield index, name, array
+
+
+def verify_values(architecture: Architecture, path: PathLike, layout: Layout) -> None:
+    """Refuse what `read_weights` would, holding one array at a time."""
+
+    def scratch(index: int, name: str) -> np.ndarray:
+        return np.empty(architecture.layers[index].arrays[name], np.float32)
+
+    deque(read_weights(architecture, path, layout, scratch), maxlen=0)
 
 
 def write_weights(
@@ -105,11 +120,18 @@ def cut_weights(architecture: Architecture, path: PathLike, out: PathLike, layer
     kept = {index: span for index, span in _spans(architecture, header).items() if index < layers}
     if missing := kept.keys() - offsets.keys():
         raise InputError(f"{path} does not hold {architecture.layers[min(missing)]}; keep fewer layers")
+    verify_values(architecture, path, Layout(header, {index: offsets[index] for index in kept}))
     with Path(path).open("rb") as source, atomic_path(out) as draft, draft.open("wb") as file:
         file.write(struct.pack(_FORMATS[header.size], header.major, header.minor, header.revision, 0))
         for index, span in kept.items():
             source.seek(offsets[index])
             file.write(source.read(len(span)))
+
+
+def _is_sound(name: str, array: np.ndarray) -> bool:
+    """`min` and `max` keep a NaN, and need no temporary array."""
+    floor = -_EPSILON if name == "variance" else -math.inf
+    return bool(floor < array.min() and array.max() < math.inf)
 
 
 def _stored(layer: Layer, header: Header) -> Arrays:

@@ -1,12 +1,8 @@
 """What the network asks of each of its layers."""
 
-from typing import TypeVar
-
 from torch import Tensor, nn
 
 from yolo_engine import darknet
-
-Spec = TypeVar("Spec", bound=darknet.Layer)
 
 
 class Layer[Spec: darknet.Layer](nn.Module):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,6 @@ from yolo_engine.darknet.layers import learned
 from yolo_engine.nn.activations import ACTIVATIONS
 from yolo_engine.nn.layer import Layer
 from yolo_engine.nn.pools import blur
-
-Spec = TypeVar("Spec", bound=learned.Weighted)
 
 _FOLD_CHUNK = 2**16  # values widened to double precision at a time, so that they stay in cache
 
@@ -28,7 +26,7 @@ def _norm_arrays(norm: Any) -> dict[str, Tensor]:
     return {"bias": norm.bias, "scale": norm.weight, "mean": norm.running_mean, "variance": norm.running_var}
 
 
-class Weighted(Layer[Spec]):
+class Weighted[Spec: learned.Weighted](Layer[Spec]):
     """`weight`, then `norm` or `bias`, then the activation."""
 
     filter_axis = 0

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from yolo_engine import darknet
 from yolo_engine.darknet import Architecture, Header
 from yolo_engine.darknet.layers.base import IMAGE
-from yolo_engine.errors import InputError, notice
+from yolo_engine.darknet.weights import verify_values
+from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 from yolo_engine.nn import fixed, joins, learned, pools
 from yolo_engine.nn.layer import Identity, Layer
@@ -55,8 +56,7 @@ class Network(nn.Module):
     def __init__(self, architecture: Architecture, weights: PathLike | None = None) -> None:
         """Start from `weights`, which spares the time of drawing random values, or else from Darknet's initial ones."""
         super().__init__()
-        if weights is not None:
-            darknet.check_weights(architecture, weights)  # before anything is allocated
+        layout = None if weights is None else darknet.check_weights(architecture, weights)  # before any allocation
         self.architecture = architecture
         self.layers = nn.ModuleList(_build(architecture))  # type: ignore[assignment]
         self._outputs = [layer.index for layer in architecture.head_layers or architecture.layers[-1:]]
@@ -65,8 +65,8 @@ class Network(nn.Module):
         self._fused = False
         self._sizes = {tuple(architecture.input)}  # inputs known to fit
         self.register_load_state_dict_post_hook(_refold)
-        if weights is not None:
-            self.load_weights(weights)
+        if weights is not None and layout is not None:
+            self._read(weights, layout)
         else:
             for layer in self.layers:
                 layer.initialize()
@@ -110,31 +110,26 @@ class Network(nn.Module):
         if images != self.seen:
             self._header = Header(seen=images)
 
-    def kernels(self) -> list[nn.Parameter]:
-        """The parameters to which Darknet applies weight decay."""
-        return [layer.weight for layer in self.layers if isinstance(layer, learned.Weighted)]
-
     def load_weights(self, path: PathLike, *, partial: bool = False) -> list[int]:
         """Load a .weights file and return the indices of the layers that it filled.
 
-        A file that does not fit to the byte raises `InputError` and changes nothing. `partial` also accepts a backbone
-        (whole leading layers), or this network for other classes (all but the layer before each head).
+        A file that does not fit to the byte, or holds values that are not finite, raises `InputError` and changes
+        nothing. `partial` also accepts a backbone (whole leading layers), or this network for other classes (all but
+        the layer before each head).
         """
         self._refuse_if_fused("load")
         layout = darknet.check_weights(self.architecture, path, partial=partial)
-        damaged = []
+        verify_values(self.architecture, path, layout)
+        self._read(path, layout)
+        return list(layout.offsets)
+
+    def _read(self, path: PathLike, layout: darknet.Layout) -> None:
         for index, name, array in darknet.read_weights(self.architecture, path, layout, self._memory):
             tensor, values = self.layers[index].arrays()[name].detach(), torch.from_numpy(array)
             if tensor.data_ptr() != values.data_ptr():
                 tensor.copy_(values)
-            if not values.sum().isfinite() or (name == "variance" and values.min() < 0):
-                damaged.append(self.architecture.layers[index])
-        if damaged:
-            cause = "training diverged, or the file is damaged or made for another cfg"
-            notice(f"{path}: {damaged[0]} holds NaN, infinity or a negative variance: {cause}")
         self._header = layout.header
         _refold(self)
-        return list(layout.offsets)
 
     def _memory(self, index: int, name: str) -> np.ndarray:
         """Where to read an array: its own tensor if that is laid out as in the file."""

@@ -25,7 +25,7 @@ def _pad(x: Tensor, total: int, value: float) -> Tensor:
 
 
 def _running_max(x: Tensor, axis: int, size: int, stride: int) -> Tensor:
-    """The greatest of each window along one axis. Each pass doubles the cells that a value covers."""
+    """The greatest of each window along one axis. Each round doubles the cells that a value covers."""
     covered = 1
     while covered < size:
         shift = min(covered, size - covered)

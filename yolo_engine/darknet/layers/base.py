@@ -121,7 +121,11 @@ class Site:
         return tuple(i + (i < self.previous and self.earlier[i + 1].section.name == "dropout") for i in indices)
 
     def activation(self, default: str) -> str:
-        return self.section.choice("activation", ACTIVATIONS, default)
+        name = self.section.choice("activation", (*ACTIVATIONS, "silu"), default)
+        if name != "silu":
+            return name
+        self.section.remarks["reads silu as swish, its other name; Darknet knows no silu, and uses relu"] = "activation"
+        return "swish"
 
     def window(self, key: str, default: int, low: int = 1) -> int:
         """A size, stride, padding or dilation."""

@@ -6,7 +6,7 @@ from typing import Any
 from yolo_engine.darknet.layers.base import IMAGE, Layer, Site
 from yolo_engine.darknet.layers.learned import Connected, Weighted
 from yolo_engine.darknet.options import Section
-from yolo_engine.ops.types import MAX_SLOTS, Head
+from yolo_engine.ops.types import MAX_SLOTS, Head, Size
 
 MAX_ANCHORS = 1024
 
@@ -19,6 +19,11 @@ class HeadLayer(Layer):
     anchors: tuple[tuple[float, float], ...] = field(default=(), compare=False)  # all, before the mask
     mask: tuple[int, ...] = field(default=(), compare=False)  # which of them `head.anchors` are
     diou_beta: float | None = field(default=None, compare=False)  # None for plain NMS
+
+    @property
+    def grid(self) -> Size:
+        """Its columns and rows of cells."""
+        return self.head.grid(self.shape.width, self.shape.height)
 
     @property
     def detail(self) -> str:
@@ -67,12 +72,11 @@ def _anchored(site: Site, mask: tuple[int, ...], diou_beta: float | None, **sett
     classes = site.section.integer("classes", 20, low=1)
     anchors = _anchors(site.section, mask)
     if len(mask) > MAX_SLOTS:
-        problem = f"predicts {len(mask)} boxes in a cell, past the limit of {MAX_SLOTS}"
+        problem = f"predicts {len(mask)} boxes in a cell, over the limit of {MAX_SLOTS}"
         raise site.section.error(problem, _mask_key(site.section))
-    entries = 9 if settings["kind"] == "gaussian" else 5
-    needed = len(mask) * (entries + classes)
-    _require(site, site.input.channels, needed, f"{len(mask)} anchors x ({entries} + {classes} classes)")
     head = Head(classes=classes, anchors=tuple(anchors[i] for i in mask), **settings)
+    reason = f"{head.slots} anchors x ({head.box_values + 1} + {classes} classes)"
+    _require(site, site.input.channels, head.channels, reason)
     return HeadLayer(**site.common(site.input), head=head, anchors=anchors, mask=mask, diou_beta=diou_beta)
 
 
@@ -87,15 +91,23 @@ def _mask_key(section: Section) -> str:
 
 def _anchors(section: Section, mask: tuple[int, ...]) -> tuple[tuple[float, float], ...]:
     """The first `num` anchors, and more if the mask names more, where Darknet reads past its array."""
-    values = section.numbers("anchors", [0.5] * 2 * _num(section))
-    if len(values) % 2 or min(values) < 0:
+    if "anchors" not in section:  # Darknet makes each half a pixel or cell wide, which gives boxes of no use
+        raise section.error("needs a line 'anchors=...', with the anchors that its weights were trained with")
+    values = section.numbers("anchors")
+    # With too few values, one may be missing from the middle, and then every later pair would be wrong.
+    if min(values) < 0 or (len(values) % 2 and len(values) < 2 * _num(section)):
         raise section.error("anchors must be pairs of width and height, none negative", "anchors")
-    anchors = tuple(zip(values[::2], values[1::2], strict=True))
+    if len(values) % 2:
+        section.remarks[f"ignores {values[-1]:g}, the last value of anchors, which has no partner"] = "anchors"
+    anchors = tuple(zip(values[::2], values[1::2], strict=False))
     for index in mask:
         if not 0 <= index < len(anchors):
             key = _mask_key(section)
             raise section.error(f"{key} asks for anchor {index}, but anchors lists only 0 to {len(anchors) - 1}", key)
-    return anchors[: max(_num(section), max(mask) + 1)]
+    anchors = anchors[: max(_num(section), max(mask) + 1)]
+    if not all(map(all, anchors)):
+        section.remarks["lists an anchor with no area, which can find no object"] = "anchors"
+    return anchors
 
 
 def _require(site: Site, found: int, needed: int, reason: str) -> None:
