@@ -1,12 +1,14 @@
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 
+from tests.training.deltas import darknet_delta
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
-from yolo_engine.training.losses import PARTS, Truths, head_loss
+from yolo_engine.training.losses import PARTS, TrueBoxes, head_loss
 from yolo_engine.training.losses.overlap import overlap_ascent, shape_overlap
 
 LATE = 10**6
@@ -33,7 +35,7 @@ def run(architecture, raw, *images, seen=LATE):
     rows = torch.tensor([[i, *truth] for i, image in enumerate(images) for truth in image]).reshape(-1, 6)
     raw = raw.clone().requires_grad_()
     size = (architecture.input.width, architecture.input.height)
-    parts = head_loss(architecture.head_layers[0])(raw, Truths(*rows[:, :2].long().T, rows[:, 2:]), size, seen)
+    parts = head_loss(architecture.head_layers[0])(raw, TrueBoxes(*rows[:, :2].long().T, rows[:, 2:]), size, seen)
     sum(parts.values()).backward()
     return parts, -raw.grad
 
@@ -50,6 +52,41 @@ def test_gradients_are_darknets_deltas(shared, name, layout):
     raw = torch.tensor(case["input"]).view(1, *architecture.head_layers[0].shape).contiguous(memory_format=layout)
     _, delta = run(architecture, raw, case["truths"], seen=case["seen"])
     torch.testing.assert_close(delta.flatten(), torch.tensor(case["delta"]), atol=1e-5, rtol=0)
+    reference = darknet_delta(architecture, raw[0].numpy(), case["truths"], case["seen"])
+    assert reference.ravel() == pytest.approx(case["delta"], abs=1e-5)
+
+
+V1 = "[detection] classes=3 side=4 num=2 sqrt=1 coord_scale=5 noobject_scale=.5 class_scale=2"
+V2 = "[region] classes=3 num=3 anchors=.6,.9,1.5,1.2,2.5,2 softmax=1 object_scale=5 thresh=.4"
+V3 = "[yolo] classes=3 num=4 mask=3,1,2 anchors=5,5,9,14,22,16,36,30 ignore_thresh=.3"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("head", "seen"),
+    [
+        (V1, LATE),
+        (f"{V1} rescore=1", LATE),
+        (V2, 0),
+        (f"{V2} bias_match=1 rescore=1", LATE),
+        (V3, LATE),
+        (f"{V3} iou_loss=ciou iou_thresh=.2 scale_x_y=1.2 iou_normalizer=.07 max_delta=.1", LATE),
+        (f"{V3} new_coords=1 scale_x_y=2 obj_normalizer=.4", LATE),
+        (f"{V3} new_coords=1 iou_loss=ciou iou_thresh=.2 objectness_smooth=1", LATE),
+    ],
+)
+def test_gradients_follow_darknets_rules_in_crowded_scenes(head, seen, seed):
+    rng, flat = np.random.default_rng(seed), head.startswith(V1)
+    net = "width=4 height=4 channels=13" if flat else "width=64 height=48 channels=24 [maxpool] size=16 stride=16"
+    architecture = Architecture.from_text(f"[net] {net} {head}".replace(" ", "\n"))
+    shape = architecture.head_layers[0].shape
+    raw = rng.uniform(0.05, 0.95, shape) if flat or "new_coords" in head else rng.normal(0, 0.7, shape)
+    truths = [
+        (int(rng.integers(3)), *rng.uniform(0.05, 0.95, 2).tolist(), *rng.uniform(0.05, 0.7, 2).tolist())
+        for _ in range(14)
+    ]
+    _, delta = run(architecture, torch.tensor(raw[None], dtype=torch.float32), truths, seen=seen)
+    assert delta[0].numpy() == pytest.approx(darknet_delta(architecture, raw, truths, seen), abs=1e-4)
 
 
 @pytest.mark.parametrize(

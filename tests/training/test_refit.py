@@ -21,7 +21,7 @@ def test_every_bundled_cfg_is_refitted_and_keeps_its_comments(cli, shapes, tmp_p
     architecture = Architecture.from_cfg(tmp_path / "new.cfg")
     recipe = Recipe.read(architecture)
     assert architecture.classes == 2 and (tmp_path / "new.names").read_text() == "red\ngreen\n"
-    assert (recipe.batch, recipe.max_batches, recipe.update.kind) == (8, 500, "adamw")
+    assert (recipe.batch, recipe.max_batches, recipe.optimizer.kind) == (8, 500, "adamw")
     assert all(recipe.rules[head.sources[0]].first_step != NEVER for head in architecture.head_layers)
     with (tmp_path / "old.weights").open("wb") as file:  # sparse, and of the size of the bundled model's
         file.truncate(16 + Architecture.from_cfg(name).payload_bytes)

@@ -40,10 +40,17 @@ def test_subdivisions_add_up_to_the_whole_batch(shapes):
     torch.testing.assert_close(whole, cut)
 
 
-@pytest.mark.parametrize(("freeze_bn", "moving"), [(0, {"0.mean", "0.variance", "1.mean", "1.variance"}), (1, set())])
-def test_frozen_layers_keep_their_weights(shapes, freeze_bn, moving):
+@pytest.mark.parametrize(
+    ("key", "freeze_bn", "moving"),
+    [
+        ("stopbackward=1", 0, set()),
+        ("train_only_bn=1", 0, {"0.mean", "0.variance", "1.mean", "1.variance"}),
+        ("train_only_bn=1", 1, set()),
+    ],
+)
+def test_frozen_layers_keep_their_weights_and_behind_stopbackward_their_statistics(shapes, key, freeze_bn, moving):
     net = f"optimizer=adamw\ndecay=.1\nema_decay=.9\nfreeze_bn={freeze_bn}"
-    trainer = make_trainer(shapes, net=net, layers=("", "stopbackward=1", ""))
+    trainer = make_trainer(shapes, net=net, layers=("", key, ""))
     learning = {"2.kernel", "2.bias", "2.scale", "2.mean", "2.variance", "3.kernel", "3.bias"}
     assert changed(trainer, 1) == learning | moving == trainer.average.values.keys()
 
@@ -53,9 +60,18 @@ def test_gradients_pass_through_a_layer_that_is_not_updated(shapes):
     assert "0.kernel" in found and "1.kernel" not in found
 
 
+def test_a_checkpoint_that_averaged_the_statistics_behind_stopbackward_still_loads(shapes):
+    earlier = make_trainer(shapes, net="ema_decay=.9", layers=("train_only_bn=1", "", ""))
+    earlier.step(1)
+    trainer = make_trainer(shapes, net="ema_decay=.9", layers=("stopbackward=1", "", ""))
+    trainer.load_state(earlier.state())
+    assert torch.equal(trainer.average.values["1.mean"], earlier.average.values["1.mean"])
+
+
+@pytest.mark.parametrize("key", ["stopbackward=3", "dont_update=2"])
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_a_layer_thaws_at_its_step(shapes, optimizer):
-    trainer = make_trainer(shapes, net=f"optimizer={optimizer}", layers=("stopbackward=3", "", ""))
+def test_a_layer_thaws_at_its_step(shapes, optimizer, key):
+    trainer = make_trainer(shapes, net=f"optimizer={optimizer}", layers=(key, "", ""))
     assert "0.kernel" not in changed(trainer, 1, 2)
     assert "0.kernel" in changed(trainer, 3)
 
@@ -81,7 +97,7 @@ def test_mixed_precision_follows_full_precision(shapes, precision, monkeypatch):
     """On a CPU, which takes the same path through autocast and the scaler as a GPU."""
     monkeypatch.setattr("yolo_engine.training.cpu.use_quick_layers", lambda network: None)
     full = make_trainer(shapes, net="optimizer=adamw")
-    monkeypatch.setattr("yolo_engine.training.trainer._precision", lambda device: precision)
+    monkeypatch.setattr("yolo_engine.training.trainer._autocast_dtype", lambda device: precision)
     mixed = make_trainer(shapes, net="optimizer=adamw")
     assert mixed.scaler.is_enabled() == (precision == torch.float16)
     assert mixed.step(1) == pytest.approx(full.step(1), rel=0.05)

@@ -92,7 +92,7 @@ class Loop:
         learning = sum(parameter.numel() for parameter in trainer.optimizer.parameters.values())
         notice(
             f"Training {learning:,} parameters on {len(self.images.training):,} images for {recipe.max_batches:,} "
-            f"steps of {recipe.batch} ({recipe.update.kind}, {self.team}), into {self.folder.path}"
+            f"steps of {recipe.batch} ({recipe.optimizer.kind}, {self.team}), into {self.folder.path}"
         )
 
     def _loop(self, stop: threading.Event) -> bool:

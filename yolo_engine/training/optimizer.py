@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from yolo_engine.nn import Network
 from yolo_engine.training.checkpoint import Tensors
-from yolo_engine.training.recipe import NEVER, Recipe, Update
+from yolo_engine.training.recipe import NEVER, OptimizerSettings, Recipe
 
 
 def named_arrays(network: Network) -> Tensors:
@@ -18,16 +18,16 @@ def named_arrays(network: Network) -> Tensors:
 
 
 def freeze(network: Network, recipe: Recipe) -> None:
-    """Take frozen layers out of autograd. With `freeze_bn` their batch norm is fixed and folded as well."""
+    """Take frozen layers out of autograd. Where their batch norm is fixed, it is folded as well."""
     for layer, rule in zip(network.layers, recipe.rules, strict=True):
         if rule.first_step == NEVER:
             layer.requires_grad_(False)
-            if recipe.freeze_bn:
+            if rule.fixed:
                 layer.freeze()
 
 
 class Optimizer:
-    """A torch optimiser over the layers that learn, with each layer's own rate and decay on kernels only."""
+    """A torch optimiser over the layers that learn, with each layer's own rate and no decay of biases and scales."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self.parameters = {name: array for name, array in named_arrays(network).items() if array.requires_grad}
@@ -36,15 +36,15 @@ class Optimizer:
         for name, parameter in self.parameters.items():
             index, _, kind = name.partition(".")
             rule = recipe.rules[int(index)]
-            decays = kind == "kernel" or recipe.update.kind == "adam"  # Darknet's Adam decays everything
-            groups[rule.rate, rule.first_step, recipe.update.decay * decays].append(parameter)
+            decays = kind == "kernel" or recipe.optimizer.kind == "adam"  # Darknet's Adam decays everything
+            groups[rule.rate, rule.first_step, recipe.optimizer.decay * decays].append(parameter)
             if rule.clip and kind == "kernel":
                 self._clipped.append((parameter, rule.clip))
         settings = [
             {"params": members, "multiplier": rate, "first_step": first_step, "weight_decay": decay}
             for (rate, first_step, decay), members in groups.items()
         ]
-        self.inner = _torch_optimizer(settings, recipe.update)
+        self.inner = _torch_optimizer(settings, recipe.optimizer)
 
     @torch.no_grad()
     def step(self, step: int, rate: float, scaler: torch.amp.GradScaler) -> None:
@@ -59,8 +59,8 @@ class Optimizer:
             scaler.step(self.inner)
             scaler.update()
         self.inner.zero_grad()
-        for kernel, bound in self._clipped:
-            kernel.clamp_(-bound, bound)
+        for weight, bound in self._clipped:
+            weight.clamp_(-bound, bound)
 
     def state(self) -> Tensors:
         """Momenta and counts, as `LAYER.NAME.KEY`."""
@@ -75,26 +75,26 @@ class Optimizer:
         for full_name, value in state.items():
             name, _, key = full_name.rpartition(".")
             parameter = self.parameters[name]
-            # Fused kernels walk memory in order, so each tensor must be laid out as its parameter is.
+            # Fused optimisers walk memory in order, so each tensor must be laid out as its parameter is.
             home = torch.empty_like(value, device=parameter.device) if key == "step" else torch.empty_like(parameter)
             self.inner.state[parameter][key] = home.copy_(value)
 
 
-def _torch_optimizer(groups: list[dict], update: Update) -> torch.optim.Optimizer:
-    if update.kind == "sgd":
-        return torch.optim.SGD(groups, momentum=update.momentum, foreach=True)
-    kind = torch.optim.AdamW if update.kind == "adamw" else torch.optim.Adam
-    return kind(groups, betas=update.betas, eps=update.eps, fused=True)
+def _torch_optimizer(groups: list[dict], settings: OptimizerSettings) -> torch.optim.Optimizer:
+    if settings.kind == "sgd":
+        return torch.optim.SGD(groups, momentum=settings.momentum, foreach=True)
+    kind = torch.optim.AdamW if settings.kind == "adamw" else torch.optim.Adam
+    return kind(groups, betas=settings.betas, eps=settings.eps, fused=True)
 
 
 class Average:
     """An exponential moving average of every array that changes. With a decay of 0 it holds and does nothing."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
-        self.decay = recipe.update.ema_decay
+        self.decay = recipe.optimizer.ema_decay
         self._live = {}
         for name, array in named_arrays(network).items() if self.decay else ():
-            fixed = recipe.freeze_bn and recipe.rules[int(name.partition(".")[0])].first_step == NEVER
+            fixed = recipe.rules[int(name.partition(".")[0])].fixed
             if array.requires_grad or not (fixed or isinstance(array, nn.Parameter)):
                 self._live[name] = array.detach()
         self.values = {name: array.clone() for name, array in self._live.items()}

@@ -13,7 +13,7 @@ from yolo_engine.training.losses import Loss, head_loss
 from yolo_engine.training.schedule import rate_schedule, size_schedule
 
 MAX_BATCH = 65_536
-MAX_PASS_GIB = 256  # of all layers' outputs for one forward pass
+MAX_MINI_BATCH_GIB = 256  # of all layers' outputs
 NEVER = math.inf
 
 # Keys that would change a training in Darknet and do not here. Each is reported unless it is 0.
@@ -35,10 +35,11 @@ class LayerRule(NamedTuple):
 
     rate: float  # multiplies the learning rate
     first_step: float  # of its updates; NEVER if it is frozen
-    clip: float  # the bound on its kernel, or 0 for none
+    clip: float  # the bound on its weights, or 0 for none
+    fixed: bool  # it is frozen, and its batch-norm statistics are too
 
 
-class Update(NamedTuple):
+class OptimizerSettings(NamedTuple):
     """The optimiser and its settings."""
 
     kind: str  # sgd, adam or adamw
@@ -53,14 +54,14 @@ class Update(NamedTuple):
 class Recipe:
     """A cfg's training keys. docs/training.md lists them."""
 
-    batch: int  # images in one update, over all passes and processes
+    batch: int  # images in one update, over all mini-batches and processes
     subdivisions: int
     max_batches: int
     rate: Callable[[int], float]
     size: Callable[[int, int], Size]  # of the step and the seed
-    update: Update
+    optimizer: OptimizerSettings
     rules: tuple[LayerRule, ...]
-    freeze_bn: bool  # frozen layers keep their batch-norm statistics too
+    freeze_bn: bool  # every frozen layer is fixed, and not only those behind `stopbackward`
     augmentation: Augmentation
     max_objects: int | None
     losses: tuple[Loss, ...]
@@ -69,7 +70,7 @@ class Recipe:
     def outline(self) -> tuple[object, ...]:
         """The settings that give a checkpoint its meaning, and so may not change when a run is resumed."""
         frozen = [rule.first_step == NEVER for rule in self.rules]
-        return self.batch, self.update.kind, bool(self.update.ema_decay), self.freeze_bn, frozen
+        return self.batch, self.optimizer.kind, bool(self.optimizer.ema_decay), self.freeze_bn, frozen
 
     @classmethod
     def read(cls, architecture: Architecture) -> Recipe:
@@ -79,7 +80,7 @@ class Recipe:
             raise InputError(f"{architecture.path} has no [yolo], [region] or [detection] section to train")
         batch = net.integer("batch", 1, low=1, high=MAX_BATCH)
         subdivisions = net.integer("subdivisions", 1, low=1, high=batch)
-        _check_pass(architecture, batch // subdivisions)
+        _check_mini_batch(architecture, batch // subdivisions)
         if batch == 1:
             notice(net.describe("has batch=1, a setting for detection, which trains badly; try 16 or more", "batch"))
         max_batches = net.integer("max_batches", low=1)
@@ -91,7 +92,7 @@ class Recipe:
             max_batches=max_batches,
             rate=rate_schedule(net, max_batches),
             size=size_schedule(architecture, max_batches),
-            update=_update(net, batch),
+            optimizer=_optimizer_settings(net, batch),
             rules=_rules(architecture),
             freeze_bn=net.flag("freeze_bn"),
             augmentation=_augmentation(net, last, architecture.letterbox),
@@ -100,20 +101,21 @@ class Recipe:
         )
 
 
-def _check_pass(architecture: Architecture, images: int) -> None:
+def _check_mini_batch(architecture: Architecture, images: int) -> None:
     gib = 4 * images * (architecture.input.size + sum(layer.shape.size for layer in architecture.layers)) / 2**30
-    if gib > MAX_PASS_GIB:
-        problem = f"puts {images} images in a pass, which take {gib:,.0f} GiB, past the limit of {MAX_PASS_GIB} GiB"
+    if gib > MAX_MINI_BATCH_GIB:
+        limit = f"over the limit of {MAX_MINI_BATCH_GIB} GiB"
+        problem = f"puts {images} images in a mini-batch, which take {gib:,.0f} GiB, {limit}"
         raise architecture.net.error(f"{problem}; raise subdivisions", "batch")
     for layer in architecture.layers:
         if "variance" in layer.arrays and images * layer.shape.height * layer.shape.width == 1:
-            problem = f"puts one image in a pass, too few for the batch norm of {layer}"
+            problem = f"puts one image in a mini-batch, too few for the batch norm of {layer}"
             raise architecture.net.error(f"{problem}; raise batch or lower subdivisions", "batch")
 
 
-def _update(net: Section, batch: int) -> Update:
+def _optimizer_settings(net: Section, batch: int) -> OptimizerSettings:
     kind = net.choice("optimizer", ("sgd", "adam", "adamw"), "adam" if net.flag("adam") else "sgd")
-    return Update(
+    return OptimizerSettings(
         kind=kind,
         momentum=net.number("momentum", 0.9, low=0, high=1),
         betas=(net.number("B1", 0.9, low=0, high=0.999999), net.number("B2", 0.999, low=0, high=0.999999)),
@@ -143,17 +145,19 @@ def _augmentation(net: Section, head: Section, letterbox: bool) -> Augmentation:
 
 def _rules(architecture: Architecture) -> tuple[LayerRule, ...]:
     """Walks backwards, since `stopbackward` and `train_only_bn` also hold every earlier layer."""
-    net, rules, held = architecture.net, [], 0.0
+    net, rules, held, stopped = architecture.net, [], 0.0, False
     used = {layer.index for layer in architecture.head_layers}
     for layer in reversed(architecture.layers):
         section = layer.section
         stop, wait = section.integer("stopbackward", 0, low=0), section.integer("dont_update", 0, low=0)
-        held = max(held, NEVER if stop == 1 or section.flag("train_only_bn") else stop)
+        stopped |= stop == 1  # Darknet's parse_network_cfg builds the layers behind it for inference
+        held = max(held, NEVER if stopped or section.flag("train_only_bn") else stop)
         rate = section.number("learning_rate", 1, low=0)
         burn_in = section.integer("burnin_update", 0, low=0) * net.integer("burn_in", 0)
         frozen = wait == 1 or rate == 0 or layer.index not in used
         first_step = NEVER if frozen else max(held, wait + 1, burn_in)
-        rules.append(LayerRule(rate, first_step, section.number("clip", net.number("clip", 0, low=0), low=0)))
+        clip = section.number("clip", net.number("clip", 0, low=0), low=0)
+        rules.append(LayerRule(rate, first_step, clip, stopped or (first_step == NEVER and net.flag("freeze_bn"))))
         if layer.index in used:
             used.update(layer.sources, [getattr(layer, "shares", None) or 0])
     if all(

@@ -17,7 +17,7 @@ from yolo_engine.files import atomic_path, refuse_overwrite
 
 EPOCHS = 40
 MIN_STEPS = 500
-PASS_GIB = 2  # of layer outputs in one forward pass; training needs about three times as much
+MINI_BATCH_GIB = 2  # of layer outputs; training needs about three times as much
 SMALL_NETWORK = 2_000_000  # parameters
 
 Edits = dict[Section, dict[str, str | None]]
@@ -81,7 +81,7 @@ def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
         if classes == head.classes:
             continue
         if feeder is None:
-            needed = "[connected]" if head.kind == "detection" else "[convolutional]"
+            needed = "[connected]" if head.flat else "[convolutional]"
             raise layer.section.error(f"can be refitted only if a {needed} comes just before it; edit it by hand")
         key = "output" if isinstance(feeder, Connected) else "filters"
         edits[feeder.section][key] = str(feeder.shape.channels + per_class * (classes - head.classes))
@@ -111,15 +111,15 @@ def _schedule(source: Architecture, images: int) -> dict[str, str | None]:
     """For fine-tuning: AdamW, a linear warm-up, one cosine, and an average over about the last tenth of the steps."""
     batch = 8 if images < 1000 else 16 if images < 5000 else 32 if images < 20_000 else 64
     steps = max(math.ceil(EPOCHS * images / batch / 100) * 100, MIN_STEPS)
-    fit_in_a_pass = PASS_GIB * 2**30 / (4 * sum(layer.shape.size for layer in source.layers))
-    images_a_pass = min(batch, 16, 2 ** max(int(math.log2(fit_in_a_pass)), 1))
+    room = MINI_BATCH_GIB * 2**30 / (4 * sum(layer.shape.size for layer in source.layers))
+    mini_batch = min(batch, 16, 2 ** max(int(math.log2(room)), 1))
     parameters = sum(layer.parameters for layer in source.layers)
     # YOLOv1's connected layers sum thousands of inputs with no batch norm after them, so they need small steps.
     connected = isinstance(source.class_layer(source.head_layers[-1])[0], Connected)
     rate = 0.0001 if connected else 0.002 if parameters < SMALL_NETWORK else 0.0005
     settings = {
         "batch": batch,
-        "subdivisions": batch // images_a_pass,
+        "subdivisions": batch // mini_batch,
         "max_batches": steps,
         "optimizer": "adamw",
         "learning_rate": rate,

@@ -16,7 +16,7 @@ from yolo_engine.runtimes.tf32 import without_tf32
 from yolo_engine.training import cpu
 from yolo_engine.training.checkpoint import Tensors
 from yolo_engine.training.data import RunData
-from yolo_engine.training.losses import PARTS, Truths
+from yolo_engine.training.losses import PARTS, TrueBoxes
 from yolo_engine.training.optimizer import Average, Optimizer, copy_into, freeze, named_arrays
 from yolo_engine.training.recipe import Recipe
 from yolo_engine.training.team import Team
@@ -36,7 +36,7 @@ class Trainer:
         self, network: Network, recipe: Recipe, images: RunData, team: Team, *, seed: int = 0, amp: bool = True
     ) -> None:
         self.network, self.recipe, self.team, self.seed = network, recipe, team, seed
-        self._passes = team.passes(recipe.batch, recipe.subdivisions)
+        self._mini_batches = team.passes(recipe.batch, recipe.subdivisions)
         self._prepare_network()
         self.optimizer, self.average = Optimizer(network, recipe), Average(network, recipe)
         self.loader = Loader(
@@ -50,8 +50,8 @@ class Trainer:
         )
         self._ahead: dict[tuple[int, int], Callable[[], Batch]] = {}
         self._amp = amp
-        self.precision = _precision(team.device) if amp else torch.float32
-        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.precision == torch.float16)
+        self.dtype = _autocast_dtype(team.device) if amp else torch.float32
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.dtype == torch.float16)
         # Each process keeps its own batch-norm statistics, which no gradient depends on; the leader's are saved.
         self._model = DistributedDataParallel(network, broadcast_buffers=False) if team.size > 1 else network
 
@@ -82,12 +82,12 @@ class Trainer:
         return parts
 
     def accumulate(self, step: int) -> dict[str, float]:
-        """Add up the gradients of one whole batch, over its passes and over all processes."""
+        """Add up the gradients of one whole batch, over its mini-batches and over all processes."""
         totals = torch.zeros(len(PARTS), device=self.team.device)
-        for number, images in enumerate(self._passes):
+        for number, images in enumerate(self._mini_batches):
             batch = self._batch(step, number)
             self._seed_torch(step, images.start)
-            shares = not isinstance(self._model, DistributedDataParallel) or images is self._passes[-1]
+            shares = not isinstance(self._model, DistributedDataParallel) or images is self._mini_batches[-1]
             with nullcontext() if shares else self._model.no_sync():  # type: ignore[operator]
                 parts = self.loss(self._forward(batch), batch, (step - 1) * self.recipe.batch + images.stop)
                 # DistributedDataParallel takes the mean over processes, where we need the sum.
@@ -99,27 +99,29 @@ class Trainer:
         """The parts of the loss, summed over heads and images, in float32."""
         images, class_ids, corners = (torch.from_numpy(array).to(self.team.device) for array in batch[1:])
         low, high = corners[:, :2], corners[:, 2:]
-        truths = Truths(images, class_ids, torch.cat([(low + high) / 2, high - low], 1))
+        truths = TrueBoxes(images, class_ids, torch.cat([(low + high) / 2, high - low], 1))
         size = (batch.pixels.shape[3], batch.pixels.shape[2])
         heads = [loss(raw.float(), truths, size, seen) for loss, raw in zip(self.recipe.losses, outputs, strict=True)]
         return torch.stack([torch.stack([parts[name] for name in PARTS]) for parts in heads]).sum(0)
 
     def _forward(self, batch: Batch) -> tuple[Tensor, ...]:
-        mixed = self.precision != torch.float32
-        with torch.autocast(self.team.device.type, self.precision) if mixed else nullcontext():
+        mixed = self.dtype != torch.float32
+        with torch.autocast(self.team.device.type, self.dtype) if mixed else nullcontext():
             return self._model(torch.from_numpy(batch.pixels).to(self.team.device))
 
     def _batch(self, step: int, number: int) -> Batch:
-        """A GPU's next pass loads while it works on this one. A CPU has no idle core for that."""
+        """A GPU's next mini-batch loads while it works on this one. A CPU has no idle core for that."""
         pending = self._ahead.pop((step, number), None) or self._start_loading(step, number)
         if self.team.device.type != "cpu":
-            following = (step, number + 1) if number + 1 < len(self._passes) else (step + 1, 0)
+            following = (step, number + 1) if number + 1 < len(self._mini_batches) else (step + 1, 0)
             self._ahead = {following: self._start_loading(*following)}
         return pending()
 
     def _start_loading(self, step: int, number: int) -> Callable[[], Batch]:
         first = (step - 1) * self.recipe.batch
-        return self.loader.start((first + image for image in self._passes[number]), self.recipe.size(step, self.seed))
+        return self.loader.start(
+            (first + image for image in self._mini_batches[number]), self.recipe.size(step, self.seed)
+        )
 
     def _seed_torch(self, step: int, image: int) -> None:
         seed = Random(f"torch {self.seed} {step} {image}").getrandbits(63)
@@ -145,11 +147,12 @@ class Trainer:
 
     def load_state(self, groups: dict[str, Tensors]) -> None:
         """Restore all of `state` but the weights, which must be in the network before it is frozen."""
-        copy_into(self.average.values, groups.get("average", {}))
+        stored = groups.get("average", {})  # may also hold statistics from behind `stopbackward`, which once moved
+        copy_into(self.average.values, {name: stored[name] for name in self.average.values})
         self.optimizer.load_state(groups.get("optimizer", {}))
 
 
-def _precision(device: torch.device) -> torch.dtype:
+def _autocast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the GPU has it, as it needs no loss scaling."""
     if device.type != "cuda":
         return torch.float32

@@ -10,36 +10,52 @@ from yolo_engine.darknet import HeadLayer, Section
 from yolo_engine.ops.types import Size
 from yolo_engine.training.losses.detection import DetectionLoss
 from yolo_engine.training.losses.gaussian import GaussianLoss
-from yolo_engine.training.losses.matching import PARTS, Parts, Truths
+from yolo_engine.training.losses.matching import PARTS, Parts, TrueBoxes
 from yolo_engine.training.losses.overlap import KINDS
 from yolo_engine.training.losses.region import RegionLoss
 from yolo_engine.training.losses.yolo import YoloLoss
 
-__all__ = ["PARTS", "Loss", "Parts", "Truths", "head_loss"]
+__all__ = ["PARTS", "Loss", "Parts", "TrueBoxes", "head_loss"]
 
-Loss = Callable[[Tensor, Truths, Size, int], Parts]
+Loss = Callable[[Tensor, TrueBoxes, Size, int], Parts]
 """Takes a head's raw input in float32, the batch's truths, the input's size, and the count of images seen."""
 
 
 def head_loss(layer: HeadLayer) -> Loss:
     """The loss that a head's section asks for."""
-    section, head = layer.section, layer.head
-    if head.kind == "detection":
-        return DetectionLoss(head, forced=section.flag("forced"), random=section.flag("random"), **_scales(section))
-    if head.anchors and min(map(min, head.anchors)) <= 0:
-        raise section.error("cannot be trained with an anchor that has no area", "anchors")
-    if head.kind == "region":
-        thresh = section.number("thresh", 0.5)
-        return RegionLoss(head, thresh=thresh, bias_match=section.flag("bias_match"), **_scales(section))
-    settings = _yolo_settings(layer)
-    if settings["objectness_smooth"] and (head.kind == "gaussian" or settings["truth_thresh"] < 1):
-        problem = "cannot train objectness_smooth in a Gaussian head, or with truth_thresh below 1"
-        raise section.error(f"{problem}; remove it", "objectness_smooth")
-    if head.kind == "yolo":
-        return YoloLoss(head, layer.anchors, layer.mask, focal_loss=section.flag("focal_loss"), **settings)
+    if not all(map(all, layer.head.anchors)):
+        raise layer.section.error("cannot be trained with an anchor that has no area", "anchors")
+    return _LOSSES[layer.head.kind](layer)
+
+
+def _detection(layer: HeadLayer) -> Loss:
+    section = layer.section
+    return DetectionLoss(layer.head, forced=section.flag("forced"), random=section.flag("random"), **_scales(section))
+
+
+def _region(layer: HeadLayer) -> Loss:
+    section = layer.section
+    thresh = section.number("thresh", 0.5)
+    return RegionLoss(layer.head, thresh=thresh, bias_match=section.flag("bias_match"), **_scales(section))
+
+
+def _yolo(layer: HeadLayer) -> Loss:
+    section, settings = layer.section, _yolo_settings(layer)
+    if settings["objectness_smooth"] and settings["truth_thresh"] < 1:
+        raise section.error("cannot train objectness_smooth with truth_thresh below 1; remove it", "objectness_smooth")
+    return YoloLoss(layer.head, layer.anchors, layer.mask, focal_loss=section.flag("focal_loss"), **settings)
+
+
+def _gaussian(layer: HeadLayer) -> Loss:
+    section, head, settings = layer.section, layer.head, _yolo_settings(layer)
+    if settings["objectness_smooth"]:
+        raise section.error("cannot train objectness_smooth; remove it", "objectness_smooth")
     if head.point != "center":
         raise section.error(f"cannot train yolo_point={head.point}; use center", "yolo_point")
     return GaussianLoss(head, layer.anchors, layer.mask, uc_normalizer=section.number("uc_normalizer", 1), **settings)
+
+
+_LOSSES = {"detection": _detection, "region": _region, "yolo": _yolo, "gaussian": _gaussian}
 
 
 def _scales(section: Section) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from yolo_engine.ops.types import Head, Size
-from yolo_engine.training.losses.matching import Parts, Truths, claims, iou, squared_error
+from yolo_engine.training.losses.matching import Parts, TrueBoxes, claims, iou, squared_error
 
 RANDOM_CHOICE_IMAGES = 64_000
 
@@ -25,7 +25,7 @@ class DetectionLoss:
     forced: bool = False  # small objects go to box 1, the others to box 0
     random: bool = False  # early in training, any box may be made responsible
 
-    def __call__(self, raw: Tensor, truths: Truths, size: Size, seen: int) -> Parts:
+    def __call__(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> Parts:
         """`raw` holds three blocks for each image: classes [S^2, C], confidences [S^2, B] and boxes [S^2, B, 4]."""
         side, num, classes = self.head.side, self.head.num, self.head.classes
         blocks = raw.flatten(1).split([side**2 * classes, side**2 * num, side**2 * num * 4], 1)
@@ -47,7 +47,7 @@ class DetectionLoss:
             "class": self.class_scale * self._class_error(p[i], true_class),
         }
 
-    def _one_truth_per_cell(self, truths: Truths) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _one_truth_per_cell(self, truths: TrueBoxes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The first truth of each cell: the cell's number in the batch, the offset within it, the size, the class."""
         side = self.head.side
         cells, offsets = truths.cells(truths.boxes.new_tensor([side, side]))

@@ -14,16 +14,16 @@ PARTS = ("box", "object", "class")
 MAX_LOG_SIZE = 20.0  # a box e^20 times its anchor overlaps nothing, and its area is still finite
 
 
-class Truths(NamedTuple):
+class TrueBoxes(NamedTuple):
     """The objects in a batch, grouped by image in ascending order. Where two collide, their order decides."""
 
     images: Tensor  # [N] int64, the place in the batch
     class_ids: Tensor  # [N] int64
     boxes: Tensor  # [N, 4] float32 centre x, centre y, width, height, as fractions of the image
 
-    def select(self, rows: Tensor) -> Truths:
+    def select(self, rows: Tensor) -> TrueBoxes:
         """The objects picked by a mask or by indices."""
-        return Truths(*(field[rows] for field in self))
+        return TrueBoxes(*(field[rows] for field in self))
 
     def small_box_weight(self) -> Tensor:
         """[N, 1], from 1 for a box that fills the image to 2 for a speck."""
@@ -57,7 +57,7 @@ def centred(sizes: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(sizes), sizes], -1)
 
 
-def best_truths(boxes: Tensor, truths: Truths) -> tuple[Tensor, Tensor]:
+def best_truths(boxes: Tensor, truths: TrueBoxes) -> tuple[Tensor, Tensor]:
     """For boxes [B, ..., 4], the highest IoU with a truth of the same image, and that truth's row: both [B, ...].
 
     In an image with no truths the IoU is 0 and the row has no meaning.

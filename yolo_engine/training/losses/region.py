@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from yolo_engine.ops.types import Head, Size
 from yolo_engine.training.losses import matching
-from yolo_engine.training.losses.matching import Parts, Truths, squared_error
+from yolo_engine.training.losses.matching import Parts, TrueBoxes, squared_error
 
 PRIOR_IMAGES = 12_800  # for this long, boxes that have no object are pulled towards their anchors
 PRIOR_WEIGHT = 0.01
@@ -27,7 +27,7 @@ class RegionLoss:
     bias_match: bool = False  # truths are matched with the anchors' shapes, not with the predicted ones
     rescore: bool = False  # the objectness target is the IoU, not 1
 
-    def __call__(self, raw: Tensor, truths: Truths, size: Size, seen: int) -> Parts:
+    def __call__(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> Parts:
         """`raw` is [B, A * (5 + C), H, W]. Of several truths that take one slot, the last keeps it."""
         slots = matching.by_slot(raw, self.head.slots)
         grid, anchors = matching.grid(slots), raw.new_tensor(self.head.anchors)

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from yolo_engine.ops.types import Head, Size
 from yolo_engine.training.losses import matching
-from yolo_engine.training.losses.matching import Parts, Truths
+from yolo_engine.training.losses.matching import Parts, TrueBoxes
 from yolo_engine.training.losses.overlap import overlap_ascent, shape_overlap
 
 CLASS_EVIDENCE = 0.25  # a slot escapes being background only if one of its classes exceeds this
@@ -25,7 +25,7 @@ class Positives(NamedTuple):
     """Pairs of a slot and a truth that it must learn, in Darknet's order. A slot may be in several pairs."""
 
     slots: Tensor  # [P] numbers among the flattened slots
-    truths: Truths  # [P]
+    truths: TrueBoxes  # [P]
     raw: Tensor  # [P, E] the slot's entries
     boxes: Tensor  # [P, 4] its decoded box
     residuals: Tensor  # [P, 4] target minus value, for the offsets in the cell and the raw sizes
@@ -54,7 +54,7 @@ class YoloLoss:
     focal_loss: bool = False
     counters_per_class: tuple[float, ...] = ()
 
-    def __call__(self, raw: Tensor, truths: Truths, size: Size, seen: int) -> Parts:
+    def __call__(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> Parts:
         """`raw` is [B, A * (5 + C), H, W], from an input of `size` pixels."""
         slots = matching.by_slot(raw, self.head.slots)
         rows, objectness = slots.flatten(0, -2), -self.head.classes - 1
@@ -111,7 +111,7 @@ class YoloLoss:
         anchors = slots.new_tensor(self.head.anchors) / slots.new_tensor(size)
         return torch.cat([centres, anchors * self._stretch(coordinates)], -1)
 
-    def _assign(self, slots: Tensor, truths: Truths, size: Size) -> tuple[Tensor, Tensor]:
+    def _assign(self, slots: Tensor, truths: TrueBoxes, size: Size) -> tuple[Tensor, Tensor]:
         """Slots, and the rows of their truths: each truth's best anchor of all, and any above `iou_thresh`."""
         sizes, anchors = truths.boxes[:, 2:], slots.new_tensor(self.anchors) / slots.new_tensor(size)
         chosen = functional.one_hot(shape_overlap(sizes, anchors, "iou").argmax(1), len(anchors)).bool()
@@ -122,7 +122,7 @@ class YoloLoss:
         return matching.slot_numbers(slots, truths.images[rows], cells[rows], anchor), rows
 
     def _positives(
-        self, slots: Tensor, boxes: Tensor, truths: Truths, size: Size, overlap: Tensor, nearest: Tensor
+        self, slots: Tensor, boxes: Tensor, truths: TrueBoxes, size: Size, overlap: Tensor, nearest: Tensor
     ) -> Positives:
         numbers, rows = self._assign(slots, truths, size)
         if self.truth_thresh < 1:
