@@ -27,7 +27,7 @@ def main(out: str) -> None:
     model.conv_stem.weight /= deviation
     model.bn1.running_mean += (model.conv_stem.weight * mean).sum((1, 2, 3))
 
-    network = Network.from_cfg("yolov2-nano").eval()
+    network = Network.from_cfg("cfg/yolov2-nano.cfg").eval()
     layers = (layer for layer in network.layers if layer.arrays())
     for module in parts.modules():
         if isinstance(module, nn.Conv2d):

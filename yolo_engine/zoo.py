@@ -9,9 +9,11 @@ from pathlib import Path
 
 import platformdirs
 
+from yolo_engine import run_files
 from yolo_engine.darknet import BUNDLED, Architecture
 from yolo_engine.errors import InputError, notice
-from yolo_engine.files import atomic_path
+from yolo_engine.files import PathLike, atomic_path
+from yolo_engine.ops.types import Size
 from yolo_engine.progress import progress_bar
 
 
@@ -90,33 +92,70 @@ def identify(architecture: Architecture) -> Model | None:
     return None
 
 
-def find_names(architecture: Architecture) -> Path | None:
-    """NAME.names for NAME.cfg, from where weights are looked for; or else the names of the equal bundled model."""
+def find_architecture(cfg: PathLike, weights: PathLike | None = None, size: Size | None = None) -> Architecture:
+    """The network of `cfg`, unless `weights` come from a run that refitted its heads, which then need the run's cfg."""
+    asked = Architecture.from_cfg(cfg, size)
+    own = run_files.beside(weights, run_files.CFG)
+    if own is None or own.samefile(asked.path):
+        return asked
+    trained = Architecture.from_cfg(own)
+    if asked.same_network(trained) or not asked.same_but_for_heads(trained):
+        return asked
+    notice(f"{weights} was trained with other classes or anchors than {asked.path} has, so using {own}")
+    return trained.resized(*size) if size else trained
+
+
+def find_names(architecture: Architecture, weights: PathLike | None = None) -> Path | None:
+    """The names of the run that wrote `weights`, or else NAME.names for NAME.cfg, from where weights are looked for.
+
+    Failing both, a network equal to a bundled one gets that model's names.
+    """
     folders = [*_local_folders(architecture.path), cache_folder()]
-    if found := _first_file(folders, f"{architecture.path.stem}.names"):
+    if found := run_files.beside(weights, run_files.NAMES) or _first_file(folders, f"{architecture.path.stem}.names"):
         return found
     model = identify(architecture)
     return BUNDLED / "cfg" / f"{model.dataset}.names" if model else None
 
 
-def find_weights(architecture: Architecture) -> Path:
-    """NAME.weights for NAME.cfg: beside it, in weights/, or in the cache.
+def weights_at_hand(architecture: Architecture) -> Path | None:
+    """A run's best weights, or NAME.weights for NAME.cfg: beside it, in weights/, or in the cache.
 
-    Failing that, a network equal to a bundled one gets that model's weights, downloaded if need be.
+    Failing that, a network equal to a bundled one gets that model's weights, if they are in one of those places.
     """
     cfg = architecture.path
     filename, folders = f"{cfg.stem}.weights", list(_local_folders(cfg))
-    namesake = any(model.name == cfg.stem for model in MODELS)
     # Under a bundled model's name the cache holds that model, which this cfg need not be.
-    if found := _first_file(folders if namesake else [*folders, cache_folder()], filename):
+    own = folders if _is_bundled_name(cfg.stem) else [*folders, cache_folder()]
+    if found := run_files.best_weights(cfg) or _first_file(own, filename):
         return found
     model = identify(architecture)
+    found = _first_file([*folders, BUNDLED / "weights", cache_folder()], model.filename) if model else None
+    if model and found:
+        _notice_stand_in(cfg, model)
+    return found
+
+
+def find_weights(architecture: Architecture) -> Path:
+    """The `weights_at_hand`, or else a download if the network equals a bundled one."""
+    if found := weights_at_hand(architecture):
+        return found
+    cfg, model = architecture.path, identify(architecture)
     if model is None:
-        why = f" It differs from the bundled {cfg.stem}, so that model's weights are not used." if namesake else ""
-        raise InputError(f"{cfg}: found no {filename} beside it or in weights/.{why} Give the file with --weights.")
+        why = f" It differs from the bundled {cfg.stem}, so that model's weights are not used."
+        problem = f"found no {cfg.stem}.weights beside it or in weights/.{why * _is_bundled_name(cfg.stem)}"
+        raise InputError(f"{cfg}: {problem} Give the file with --weights.")
+    _notice_stand_in(cfg, model)
+    return download(model)
+
+
+def _is_bundled_name(name: str) -> bool:
+    return any(model.name == name for model in MODELS)
+
+
+def _notice_stand_in(cfg: Path, model: Model) -> None:
     if model.name != cfg.stem:
-        notice(f"{cfg}: found no {filename}; it is the same network as {model.name}, so using that model's weights")
-    return _first_file([*folders, BUNDLED / "weights", cache_folder()], model.filename) or download(model)
+        same = f"it is the same network as {model.name}, so using that model's weights"
+        notice(f"{cfg}: found no {cfg.stem}.weights; {same}")
 
 
 def cache_folder() -> Path:

@@ -93,3 +93,11 @@ def test_frozen_layers_keep_their_statistics_and_follow_what_is_loaded(network, 
     other = Network(NORMALISED).eval()
     frozen.load_state_dict(other.state_dict())
     assert_close(frozen(IMAGES), other(IMAGES))
+
+
+def test_a_models_name_gives_the_trained_model_or_says_that_it_is_random(caplog):
+    trained = Network.from_cfg("yolov2-nano", BUNDLED / "weights/yolov2-nano.weights").layers[0].weight
+    assert torch.equal(Network.from_cfg("yolov2-nano").layers[0].weight, trained)
+    assert not torch.equal(Network.from_cfg("cfg/yolov2-nano.cfg").layers[0].weight, trained) and not caplog.text
+    Network.from_cfg("yolov4-tiny")
+    assert "this network is random" in caplog.text

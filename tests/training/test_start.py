@@ -8,7 +8,7 @@ from yolo_engine.training.start import load_start
 
 @pytest.mark.parametrize("name", ["yolov1-tiny", "yolov1-nano"])
 def test_a_new_yolov1_head_starts_with_middling_boxes_and_no_confidence(name):
-    network = Network.from_cfg(name)
+    network = Network.from_cfg(f"{name}.cfg")
     load_start(network, None, Recipe.read(network.architecture))
     assert network.training
     with torch.no_grad():

@@ -20,7 +20,7 @@ class Fit(StrEnum):
     letterbox = "letterbox"
 
 
-Cfg = Annotated[str, typer.Argument(metavar="CFG", help="A .cfg file, or the name of a bundled one such as yolov3.")]
+Cfg = Annotated[str, typer.Argument(metavar="CFG", help="A .cfg file, a run's folder, or a name such as yolov3.")]
 Data = Annotated[
     Path,
     typer.Argument(

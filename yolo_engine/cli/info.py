@@ -18,10 +18,11 @@ def run(
     json: Json = None,
 ) -> None:
     """List a network's layers, shapes, parameters and FLOPs."""
-    from yolo_engine.darknet import Architecture, check_weights
+    from yolo_engine import zoo
+    from yolo_engine.darknet import check_weights
     from yolo_engine.darknet.weights import verify_values
 
-    architecture = Architecture.from_cfg(cfg)
+    architecture = zoo.find_architecture(cfg, weights)
     report = _report(architecture)
     if weights:
         layout = check_weights(architecture, weights)

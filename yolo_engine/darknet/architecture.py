@@ -78,6 +78,14 @@ class Architecture:
             ours.arrays == theirs.arrays for ours, theirs in zip(self.layers, other.layers, strict=True)
         )
 
+    def same_but_for_heads(self, other: Architecture) -> bool:
+        """Whether they differ at most in what a refit changes: the heads, and the layers that give their classes."""
+        feeders = (self.class_layer(layer)[0] for layer in self.head_layers)
+        refitted = {layer.index for layer in (*self.head_layers, *feeders) if layer}
+        return len(self.layers) == len(other.layers) and all(
+            ours == theirs or ours.index in refitted for ours, theirs in zip(self.layers, other.layers, strict=True)
+        )
+
     def class_layer(self, layer: HeadLayer) -> tuple[Layer | None, int]:
         """The layer that computes a head's class values, if that is plain, and its channels for each class."""
         head, index = layer.head, layer.sources[0]

@@ -37,7 +37,7 @@ class Request(NamedTuple):
 class Detector:
     """Finds objects with a Darknet model. One detector may be called from several threads at once.
 
-    cfg      a .cfg file, or the name of a bundled one
+    cfg      a .cfg file, a training run's folder, or the name of a bundled model
     weights  a .weights file; by default found or downloaded by `zoo.find_weights`
     names    a .names file or the names themselves; by default found by `zoo.find_names`, or else the class numbers
     fit      "stretch" or "letterbox"; by default as the cfg's `letter_box` says
@@ -65,7 +65,8 @@ class Detector:
         runtime: str | None = None,
         int8: PathLike | None = None,
     ) -> None:
-        self._describe(Architecture.from_cfg(cfg, both_sides(size)), names, fit)
+        architecture = zoo.find_architecture(cfg, weights, both_sides(size))
+        self._describe(architecture, zoo.find_names(architecture, weights) if names is None else names, fit)
         weights = zoo.find_weights(self.architecture) if weights is None else weights
         self.weights = Path(weights)
         self.files += [self.weights, *([Path(int8)] if int8 else [])]

@@ -3,17 +3,18 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yolo_engine import darknet
+from yolo_engine import darknet, zoo
 from yolo_engine.darknet import Architecture, Header
 from yolo_engine.darknet.layers.base import IMAGE
 from yolo_engine.darknet.weights import verify_values
-from yolo_engine.errors import InputError
+from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
 from yolo_engine.nn import fixed, joins, learned, pools
 from yolo_engine.nn.layer import Identity, Layer
@@ -73,8 +74,17 @@ class Network(nn.Module):
 
     @classmethod
     def from_cfg(cls, cfg: PathLike, weights: PathLike | None = None, *, size: Size | None = None) -> Network:
-        """Build from a cfg file or a bundled cfg's name. `size` is (width, height)."""
-        return cls(Architecture.from_cfg(cfg, size), weights)
+        """Build from a cfg file, a bundled model's name or a run's folder. `size` is (width, height).
+
+        A name or a folder means a trained model, so without `weights` it loads those at hand, and downloads nothing.
+        A cfg file means a network alone, which starts random.
+        """
+        architecture = zoo.find_architecture(cfg, weights, size)
+        if weights is None and (str(cfg) in darknet.bundled_cfgs() or Path(cfg).is_dir()):
+            weights = zoo.weights_at_hand(architecture)
+            if weights is None:
+                notice(f"{cfg}: its weights are not at hand, so this network is random until load_weights is called")
+        return cls(architecture, weights)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if not (torch.jit.is_tracing() or torch.compiler.is_compiling()):

@@ -46,16 +46,16 @@ def export_onnx(
     """
     if not find_spec("onnxruntime"):
         raise InputError("export needs Python 3.14 for now: onnxruntime, which checks the file, has no build for 3.15")
-    architecture = Architecture.from_cfg(cfg, both_sides(size))
+    architecture = zoo.find_architecture(cfg, weights, both_sides(size))
     form = form or ("decoded" if architecture.heads else "raw")
     if form not in (FORMS if architecture.heads else FORMS[:1]):
         raise InputError(f"form is {', '.join(FORMS)}, or only raw for a cfg with no detection head; not {form!r}")
     if architecture.payload_bytes > MAX_BYTES:
         raise InputError(f"{architecture.path} has more weights than the {MAX_BYTES >> 20} MiB that an ONNX file holds")
     Selection(conf, iou)
-    metadata = _metadata(architecture, names, form, conf, iou)
+    listed = zoo.find_names(architecture, weights) if names is None else names
+    metadata = _metadata(architecture, listed, form, conf, iou)
     weights = zoo.find_weights(architecture) if weights is None else weights
-    listed = zoo.find_names(architecture) if names is None else names
     refuse_overwrite(out, [architecture.path, weights, *([listed] if isinstance(listed, str | Path) else [])])
     with atomic_path(out) as draft:
         network = Network(architecture, weights).fuse()
@@ -82,7 +82,7 @@ def _metadata(architecture: Architecture, names: Names | None, form: str, conf: 
     }
     metadata: dict[str, object] = {"form": form, "preprocessing": preprocessing}
     if architecture.heads:
-        metadata["names"] = class_names(architecture, zoo.find_names(architecture) if names is None else names)
+        metadata["names"] = class_names(architecture, names)
         metadata["nms"] = {"conf": conf, "iou": iou, "diou_beta": architecture.diou_beta}
     return metadata
 

@@ -1,0 +1,24 @@
+"""The files by which a training run's folder stands for a model. docs/training.md describes them."""
+
+import re
+from pathlib import Path
+
+from yolo_engine.files import PathLike
+
+CFG, NAMES, SPLITS, BEST = "model.cfg", "model.names", "splits.json", "best.weights"
+
+_WEIGHTS = re.compile(r"(.+_|)(best|last|final)\.weights")  # Darknet's command lines put `BASE_` before each name
+
+
+def beside(weights: PathLike | None, name: str) -> Path | None:
+    """The file `name` of the run that wrote `weights`, if a run did and the file is there."""
+    if weights is None or not (written := _WEIGHTS.fullmatch(Path(weights).name)):
+        return None
+    file = Path(weights).with_name(written[1] + name)
+    return file if file.is_file() else None
+
+
+def best_weights(cfg: Path) -> Path | None:
+    """The weights that go with `cfg`, if that is a run's own."""
+    best = cfg.with_name(BEST)
+    return best if cfg.name == CFG and best.is_file() else None
