@@ -14,8 +14,8 @@ from PIL import Image
 PASSWORD = "s3cr@t"
 
 
-def write_clip(path, pictures, times=None, codec="libx264", pix_fmt="yuv420p", prepare=None, **options):
-    """`times` are milliseconds; by default 25 frames a second."""
+def write_clip(path, pictures, times=None, codec="libx264", pix_fmt="yuv420p", prepare=None, sound=None, **options):
+    """`times` are milliseconds; by default 25 frames a second. `sound` is a codec, a rate and mono samples."""
     with av.open(f"file:{path}", "w", container_options=options) as container:
         stream = container.add_stream(codec, rate=25)
         context = stream.codec_context
@@ -23,6 +23,11 @@ def write_clip(path, pictures, times=None, codec="libx264", pix_fmt="yuv420p", p
         context.pix_fmt, context.time_base = pix_fmt, Fraction(1, 1000 if times else 25)
         if prepare:
             prepare(stream)
+        if sound:
+            track = container.add_stream(sound[0], rate=sound[1], layout="mono")
+            samples = av.AudioFrame.from_ndarray(sound[2].astype(np.float32)[None], "fltp", "mono")
+            samples.sample_rate, samples.pts = sound[1], 0
+            container.mux(track.encode(samples) + track.encode(None))
         for index, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
             frame.pts, frame.time_base = times[index] if times else index, context.time_base
@@ -45,7 +50,10 @@ def jpeg_part(picture):
 
 @contextmanager
 def serve(chunks, content_type="multipart/x-mixed-replace; boundary=frame"):
-    """Yield a URL, password included, that answers with what the generator function `chunks` gives."""
+    """Yield a URL, password included, that answers with what the function `chunks` gives.
+
+    A list is sent with its length, as a file is. The end of a generator is a dropped connection.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -54,9 +62,12 @@ def serve(chunks, content_type="multipart/x-mixed-replace; boundary=frame"):
             )
             self.send_response(200 if allowed else 401)
             self.send_header(*(("Content-Type", content_type) if allowed else ("WWW-Authenticate", 'Basic realm="x"')))
+            body = chunks() if allowed else []
+            if isinstance(body, list):
+                self.send_header("Content-Length", sum(map(len, body)))
             self.end_headers()
             with suppress(ConnectionError):
-                for chunk in chunks() if allowed else ():
+                for chunk in body:
                     self.wfile.write(chunk)
 
         def log_message(self, *_):
