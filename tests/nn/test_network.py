@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from tests.darknet.samples import describe, image, write_weights
 from tests.nn.record import DETECTORS
 from yolo_engine import InputError, Network
+from yolo_engine.darknet import BUNDLED
 
 NORMALISED = describe(
     "[conv] filters=4 size=3 pad=1 batch_normalize=1 [conv] filters=4 size=3 share_index=0 batch_normalize=1 "
