@@ -21,10 +21,10 @@ from yolo_engine.darknet import Architecture
 from yolo_engine.data import load_dataset
 from yolo_engine.data.augment import Augmentation
 from yolo_engine.data.loader import CACHE_BYTES, Loader
+from yolo_engine.distributed import Team
 from yolo_engine.nn import Network
 from yolo_engine.training.data import RunData
 from yolo_engine.training.recipe import Recipe
-from yolo_engine.training.team import Team
 from yolo_engine.training.trainer import Trainer
 
 MODELS = ["yolo-fastest-1.1", "yolov3-tiny"]

@@ -1,6 +1,9 @@
 """How the package tells users that something is wrong."""
 
 import logging
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class InputError(ValueError):
@@ -14,3 +17,11 @@ class GpuMemoryError(MemoryError):
 def notice(message: str) -> None:
     """Say something that does not stop the job: on standard error, unless the program configures logging."""
     logging.getLogger("yolo_engine").warning(message)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """`text` with its control characters, but for those in `keep`, as escapes, so that no terminal obeys them."""
+    if text.isprintable():
+        return text
+    text = text.encode(errors="surrogateescape").decode(errors="replace")  # a file name that is not UTF-8
+    return _CONTROLS.sub(lambda match: match[0] if match[0] in keep else repr(match[0])[1:-1], text)

@@ -87,7 +87,7 @@ def test_one_source_may_have_its_output_named(cli):
     ("arguments", "message"),
     [
         ("clip.MP4 --out clip.MP4", "also an input"),
-        ("clip.MP4 --out mine.mp4", "was not drawn by detect"),
+        ("clip.MP4 --out mine.mp4", "not an earlier output"),
         ("clip.MP4 --out new.avi", "ends in .mp4"),
         ("clip.MP4 mine.mp4 --out new.mp4", "2 sources"),
         ("--json clip.MP4", "would write over clip.MP4"),
@@ -122,9 +122,9 @@ def test_sigterm_leaves_earlier_outputs_as_they_were(cli, signal_at):
 
 def test_a_stream_is_recorded_until_stopped_and_its_password_goes_nowhere(cli, signal_at):
     with serve(endless) as url:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for run, number in enumerate((signal.SIGINT, signal.SIGTERM), 1):
             signal_at(4, number)
             status, out, err = cli("detect", "toy.cfg", url, "--json", "found.json", "--out", "out", "--crops", "crops")
-            assert (status, len(lines())) == (130, 4)
+            assert (status, len(lines())) == (130, 4 * run)  # appended
             assert PASSWORD[:4] not in out + err + str(files())
     assert [len(read_clip(path)[0]) for path in Path("out").iterdir()] == [4, 4]  # the first is not replaced

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from tests.training.toy import gradients, make_trainer, snapshot, write_cfg
+from yolo_engine.distributed import Team
 from yolo_engine.errors import InputError
-from yolo_engine.training.team import Team
 
 CPU = torch.device("cpu")
 

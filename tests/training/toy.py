@@ -5,11 +5,11 @@ import torch
 from PIL import Image
 
 from yolo_engine.darknet import Architecture
+from yolo_engine.distributed import Team
 from yolo_engine.nn import Network
 from yolo_engine.training.data import RunData
 from yolo_engine.training.optimizer import named_arrays
 from yolo_engine.training.recipe import Recipe
-from yolo_engine.training.team import Team
 from yolo_engine.training.trainer import Trainer
 
 COLOURS = [(230, 20, 20), (20, 230, 20)]

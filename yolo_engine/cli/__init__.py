@@ -4,13 +4,15 @@ import io
 import logging
 import re
 import sys
+from contextlib import redirect_stdout
 from importlib import import_module
 from itertools import takewhile
+from typing import Any, TextIO
 
 import typer
 
 from yolo_engine.cli.options import with_groups
-from yolo_engine.errors import GpuMemoryError, InputError
+from yolo_engine.errors import GpuMemoryError, InputError, printable
 
 COMMANDS = (
     "detect", "eval", "anchors", "check", "train", "new", "info", "export", "calibrate", "bench", "doctor",
@@ -23,7 +25,24 @@ class _Notices(logging.Handler):
     """Prints to whatever is standard error at the moment, since a progress bar swaps it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        _tell(record.getMessage())
+
+
+class _PlainText:
+    """Standard output, on which the control characters of a file or class name stay text."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(printable(text, keep="\n\t"))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _tell(message: str) -> None:
+    print(printable(message, keep="\n"), file=sys.stderr)
 
 
 def _app() -> typer.Typer:
@@ -36,17 +55,20 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in COMMANDS:
-        settings = _UNPARSED if name == "detector" else None  # Darknet's flags have one dash
-        app.command(name, context_settings=settings)(with_groups(import_module(f"{__name__}.{name}").run))
+        # Darknet's flags have one dash, so Typer must leave them alone.
+        module, settings = ("darknet", _UNPARSED) if name == "detector" else (name, None)
+        app.command(name, context_settings=settings)(with_groups(import_module(f"{__name__}.{module}").run))
     return app
 
 
-def _refuse_darknet_flags(words: list[str]) -> None:
+def _refuse_darknet_flags(arguments: list[str]) -> None:
     """Typer would read `-thresh` as the six options -t, -h, -r and so on."""
-    if words[:1] != ["detector"]:
-        for word in takewhile("--".__ne__, words):
-            if re.fullmatch(r"-[a-z][a-z_]+", word):
-                raise InputError(f"options here have two dashes; Darknet's flags, such as {word}, go with `detector`")
+    if arguments[:1] != ["detector"]:
+        for argument in takewhile("--".__ne__, arguments):
+            if re.fullmatch(r"-[a-z][a-z_]+", argument):
+                raise InputError(
+                    f"options here have two dashes; Darknet's flags, such as {argument}, go with `detector`"
+                )
 
 
 def main(args: list[str] | None = None) -> None:
@@ -57,10 +79,11 @@ def main(args: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _refuse_darknet_flags(sys.argv[1:] if args is None else args)
-        _app()(args, prog_name="yolo-engine")
+        with redirect_stdout(_PlainText(sys.stdout)):  # type: ignore[type-var]
+            _app()(args, prog_name="yolo-engine")
     except (InputError, GpuMemoryError, OSError) as error:
         named = isinstance(error, OSError) and error.filename
-        print(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}", file=sys.stderr)  # type: ignore[union-attr]
+        _tell(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}")  # type: ignore[union-attr]
         sys.exit(2)
     except MemoryError:
         print("error: out of memory; use a smaller input size, model or batch", file=sys.stderr)

@@ -2,17 +2,17 @@
 
 import json
 import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 import typer
 
-from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+from yolo_engine.errors import InputError, printable
+from yolo_engine.files import PathLike, is_stdout
+from yolo_engine.media.feeds import refuse_url
+from yolo_engine.writing import check_output, json_kind, text_output
 
 
 class Fit(StrEnum):
@@ -41,12 +41,11 @@ Int8 = Annotated[
 
 
 def checked_json(target: str | None) -> str | None:
-    """Refuse, before any work, a name that was meant as something else."""
+    """Refuse, before any work, a name that was meant as something else. `write_json` then checks the exact kind."""
     if target and target != "-":
-        from yolo_engine.cli.json_target import check_json_target
-
-        check_json_target(target)
-    return target
+        refuse_url(target)
+        check_output(target, json_kind())
+    return "-" if target and is_stdout(target) else target
 
 
 Json = Annotated[
@@ -66,28 +65,17 @@ def parse_size(text: str | None, option: str = "--size") -> tuple[int, int] | No
     return int(match[1]), int(match[2] or match[1])
 
 
-@contextmanager
-def json_writer(target: str, inputs: Iterable[PathLike] = ()) -> Iterator[TextIO]:
-    """Open the `--json` target, which may not be one of `inputs`. A file appears only once it is whole."""
-    if target == "-":
-        yield sys.stdout
-        return
-    refuse_overwrite(target, inputs)
-    with atomic_path(target) as draft, draft.open("w", encoding="utf-8") as file:
-        yield file
-
-
-def write_json(target: str, result: Any, inputs: Iterable[PathLike] = ()) -> None:
-    """Write one result to the `--json` target."""
-    with json_writer(target, inputs) as file:
-        print(json.dumps(result, allow_nan=False), file=file)
+def write_json(target: str, result: dict[str, Any], inputs: Iterable[PathLike] = ()) -> None:
+    """Write one result to the `--json` target. Its first keys tell an earlier result from other JSON."""
+    with text_output(target, json_kind(*list(result)[:2]), inputs) as write:
+        write(json.dumps(result, allow_nan=False) + "\n")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> None:
     """Print aligned columns, never wrapped or cut. Columns numbered in `left` align left, the others right."""
     from rich.cells import cell_len
 
-    table = [[str(cell) for cell in row] for row in (header, *rows)]
+    table = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     for row in table:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]

@@ -1,7 +1,6 @@
 """The `detect` command."""
 
 import warnings
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ import typer
 
 from yolo_engine.cli.common import Cfg, Json
 from yolo_engine.cli.options import BoxOptions, ModelOptions, TileOptions
-from yolo_engine.errors import InputError
+from yolo_engine.errors import InputError, notice
 
 
 def run(
@@ -29,6 +28,11 @@ def run(
     every_frame: Annotated[
         bool, typer.Option("--every-frame", help="Let a live source fall behind rather than drop frames.")
     ] = False,
+    reconnect: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How long to retry a stream that drops; inf is for ever.")
+    ] = 60,
+    hide_labels: Annotated[bool, typer.Option("--hide-labels", help="Draw the boxes with no text.")] = False,
+    hide_scores: Annotated[bool, typer.Option("--hide-scores", help="Draw the names with no scores.")] = False,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -50,35 +54,66 @@ def run(
     """Find objects in images and videos, list them and draw them."""
     from PIL.Image import DecompressionBombWarning
 
-    from yolo_engine.cli.detect_progress import with_progress
-    from yolo_engine.cli.detect_report import Report
-    from yolo_engine.cli.detect_stopping import stopping_cleanly
-    from yolo_engine.inference.job import Job
-    from yolo_engine.inference.shards import join_shards
-    from yolo_engine.media.feeds import refuse_url
+    from yolo_engine import pipeline
+    from yolo_engine.distributed import join_team
+    from yolo_engine.inference import Detections
     from yolo_engine.media.images import SAMPLE
     from yolo_engine.media.sources import find_sources
+    from yolo_engine.pipeline import pictures, text
+    from yolo_engine.pipeline.driver import is_live
+    from yolo_engine.pipeline.labels import label_files
 
     warnings.simplefilter("ignore", DecompressionBombWarning)  # we hold images to a limit of our own
     model.weights, sources = _split_weights(model.weights, sources or [])
-    refuse_url(out, labels, crops)
-    if not any((out, json_target, result_json, labels, save_labels, crops)):
-        out = Path("detections")
-    with join_shards() as shard:
-        with shard.one_voice():
+    if str(result_json) == "-":
+        raise InputError("--result-json takes the name of a file; for standard output, use --json -")
+    if json_target and result_json and Path(json_target).resolve() == result_json.resolve():
+        raise InputError("--json and --result-json name one file; give each its own")
+    if labels and save_labels:
+        raise InputError("give either --labels, for a folder, or --save-labels, to keep them with the images")
+    if not any((json_target, result_json, labels, save_labels, crops)):
+        out = out or Path("detections")
+        cfg = cfg if sources else _demonstrated(cfg, model)
+
+    with join_team(model.device) as team:
+        with team.one_voice():
             found = find_sources(sources or [SAMPLE])
-            job = Job(found, out, crops, every_frame)
-            report = Report(found, json_target, result_json, labels, save_labels)
-            detector = tiles.apply(model.detector(cfg, device=shard.device(model.device)))
-        work = partial(job.run, detector, clip=False, **boxes.arguments(detector.names))
-        with stopping_cleanly(job, found), closing(shard.merge(found, work, detector.names)) as results:
-            if shard.leads:
-                with closing(with_progress(results, found, job)) as shown:
-                    report.write(shown, detector.files, job.stop)
-            else:
-                list(results)  # empty: they go to the leader
-    if report.skipped:
+            detector = tiles.apply(model.detector(cfg, device=team.device))
+        team.agree([*detector.names, *(Path(str(source)).name for source in found)])
+        options, skips, live = boxes.arguments(detector.names), pipeline.Skips(), is_live(found)
+        inputs = [*detector.files, *(source for source in found if isinstance(source, Path))]
+        draw = partial(Detections.draw, hide_labels=hide_labels, hide_scores=hide_scores)
+        sinks: list[pipeline.Sink] = [text.frame_rate()]
+        sinks += [text.json_lines(json_target, inputs, live)] if json_target else []
+        sinks += [text.darknet_json(result_json, inputs, live)] if result_json else []
+        sinks += [label_files(labels, found)] if labels or save_labels else []
+        sinks += [text.listing()] if json_target != "-" else []
+        sinks += [text.progress(found)]
+        picture_sinks = [pictures.annotated(out, found, skips, draw)] if out else []
+        picture_sinks += [pictures.crops(crops, found, skips)] if crops else []
+        pipeline.run(
+            partial(detector.stream, clip=False, **options), found, sinks, skips,
+            picture_sinks=picture_sinks, team=team, every_frame=every_frame, reconnect=reconnect,
+        )  # fmt: skip
+    if skips:
+        notice(f"{len(skips)} of {len(found)} sources could not be done in full")
         raise typer.Exit(1)
+
+
+def _demonstrated(cfg: str, model: ModelOptions) -> str:
+    """The cfg to show on the sample photograph. A demonstration starts no large download of YOLOv1."""
+    from yolo_engine import zoo
+    from yolo_engine.darknet import Architecture
+
+    if model.weights or model.names or model.int8:
+        return cfg
+    architecture = Architecture.from_cfg(cfg)
+    known = zoo.identify(architecture)
+    if not (known and known.name.startswith("yolov1")) or zoo.weights_at_hand(architecture):
+        return cfg
+    how = "name a picture of your own after CFG, which downloads them" if known.urls else "train it"
+    notice(f"Showing the included yolov1-nano, as the weights of {known.name} are not here. For the full model, {how}.")
+    return str(zoo.BUNDLED / "cfg/yolov1-nano.cfg")
 
 
 def _split_weights(weights: Path | None, sources: list[str]) -> tuple[Path | None, list[str]]:

@@ -64,10 +64,10 @@ def run(
     json_target: Json = None,
 ) -> None:
     """Score a model, or saved detections, against a dataset's labels."""
+    from yolo_engine.distributed import join_team
     from yolo_engine.evaluation import export, saved
     from yolo_engine.evaluation.evaluator import checked_thresholds
     from yolo_engine.evaluation.predictions import CONF, NMS_IOU, default_protocol, predict, score
-    from yolo_engine.inference.shards import join_shards
 
     if (cfg is None) == (detections is None):
         raise InputError("give either --cfg, to score a model, or --detections, to score saved results")
@@ -85,7 +85,7 @@ def run(
         skipped.append(source)
         notice(f"skipped {error}; its objects count as missed")
 
-    with join_shards() as shard, shard.one_voice():
+    with join_team(device) as team, team.one_voice():
         dataset = _open(data, split)
         rules = protocol.value if protocol else default_protocol(dataset)
         checked_thresholds(rules, thresholds)
@@ -107,11 +107,11 @@ def run(
                 fit=fit and fit.value,
                 size=input_size,
                 runtime=runtime,
-                device=shard.device(device),
+                device=team.device,
             )
             conf, iou = CONF if conf is None else conf, NMS_IOU if iou is None else iou
-            predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skip, shard=shard)
-    if not shard.leads:
+            predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skip, team=team)
+    if not team.leads:
         return
     if detections:
         predictions = saved.read_detections(detections, dataset)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from yolo_engine.cli.common import Device, Fit, Half, Int8, Names, RuntimeName, Size, Weights, parse_size
+from yolo_engine.media.feeds import refuse_url
 
 if TYPE_CHECKING:
     from yolo_engine.inference import Detector
@@ -40,9 +41,7 @@ class ModelFiles(OptionGroup):
 
     def detector(self, cfg: str | Path, **overrides: Any) -> Detector:
         from yolo_engine.inference import Detector
-        from yolo_engine.media.feeds import refuse_url
 
-        refuse_url(cfg, *(value for value in vars(self).values() if isinstance(value, Path)))
         return Detector(cfg, **self.arguments() | overrides)
 
 
@@ -113,6 +112,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**values: Any) -> None:
+        refuse_url(values.get("cfg"), *(value for value in values.values() if isinstance(value, Path)))
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
         command(**values)

@@ -1,5 +1,6 @@
 """A model's detections on a whole dataset: making them and scoring them."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,17 +11,18 @@ import numpy as np
 
 from yolo_engine.data import Dataset
 from yolo_engine.data.dataset import same_shape
+from yolo_engine.distributed import Team
 from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation.classes import are_numbers, match_classes
 from yolo_engine.evaluation.evaluator import Evaluator, checked_thresholds
 from yolo_engine.evaluation.matching import Found
 from yolo_engine.evaluation.results import Evaluation
 from yolo_engine.media.images import image_size
+from yolo_engine.pipeline import Failure, gather, image_results
 from yolo_engine.progress import track
 
 if TYPE_CHECKING:
     from yolo_engine.inference import Detector
-    from yolo_engine.inference.shards import Shard
 
 CONF, NMS_IOU = 0.005, 0.45  # as in Darknet's `detector map`
 
@@ -80,22 +82,27 @@ def predict(
     conf: float = CONF,
     iou: float = NMS_IOU,
     on_error: ErrorHandler | None = None,
-    shard: Shard | None = None,
+    team: Team | None = None,
 ) -> Predictions:
     """Detect in every image. Boxes are clipped to it, except for the `darknet` protocol.
 
-    With a `shard`, the processes share out the images. The leader gets all detections, and the others none.
+    With a `team`, the processes share out the images. The leader gets all detections, and the others none.
     """
     if are_numbers(dataset.names):
         dataset.refuse_classes_from(len(detector.names))
     names, class_numbers = match_classes(detector.names, dataset.names)
-    run = partial(shard.stream, detector) if shard else detector.stream
-    stream = run(dataset.paths, conf=conf, iou=iou, clip=protocol != "darknet", on_error=on_error)
-    leads, seen = not shard or shard.leads, {}
-    images = iter(enumerate(dataset.paths))
+    team, paths, seen = team or Team(), dataset.paths, {}
+    team.agree([*detector.names, *map(os.path.basename, paths)])
+    stream = partial(detector.stream, conf=conf, iou=iou, clip=protocol != "darknet")
+    items = gather(image_results(stream, team.share(paths)), paths, team)
     parts = [(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))]
-    for found in track(stream, "Detecting", len(dataset)) if leads else stream:
-        index = next(index for index, path in images if path == found.source)  # passing any that were unreadable
+    for item in track(items, "Detecting", len(dataset)) if team.leads else items:
+        if isinstance(item, Failure):
+            if on_error is None:
+                raise item.error
+            on_error(item.source, item.error)
+            continue
+        index, found = item.position, item.found
         seen[index] = found.width, found.height
         parts.append((np.full(len(found.boxes), index), found.boxes, found.scores, class_numbers[found.class_ids]))
     image_ids, boxes, scores, class_ids = map(np.concatenate, zip(*parts, strict=True))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from yolo_engine.errors import InputError
+from yolo_engine.errors import InputError, printable
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -72,7 +72,7 @@ class Detections:
         return [{"box": box, "score": score, "class_id": class_id, "name": name} for box, score, class_id, name in rows]
 
     def to_json(self) -> dict[str, Any]:
-        """One line of `detect --json`, as plain values."""
+        """A dict of plain values, not text: `json.dumps` makes of it one line of `detect --json`."""
         place = {"source": self.source, "frame": self.frame} | ({} if self.time is None else {"time": self.time})
         return place | {"width": self.width, "height": self.height, "detections": self.records()}
 
@@ -88,15 +88,15 @@ class Detections:
             raise InputError("these detections did not keep their image; pass it in, or ask for keep_images=True")
         return read_image(self.image)
 
-    def draw(self, image: ImageSource | None = None) -> Image:
+    def draw(self, image: ImageSource | None = None, *, hide_labels: bool = False, hide_scores: bool = False) -> Image:
         """A PIL picture of the boxes on `image`, by default their own. They are scaled to it if its size differs."""
         from yolo_engine.media.drawing import draw_boxes
         from yolo_engine.media.images import read_image
 
         pixels = self.pixels() if image is None else read_image(image)
         scale = np.tile([pixels.shape[1] / self.width, pixels.shape[0] / self.height], 2)
-        labels = [f"{label} {score:.0%}" for label, score in zip(self.labels, self.scores.tolist(), strict=True)]
-        return draw_boxes(pixels, self.boxes * scale, labels, self.class_ids)
+        rows = self.boxes * scale, self.labels, self.class_ids, self.scores
+        return draw_boxes(pixels, *rows, hide_labels=hide_labels, hide_scores=hide_scores)
 
     def _repr_jpeg_(self) -> bytes:
         """What a notebook shows: the boxes on their image or, if that is gone, on grey."""
@@ -113,13 +113,12 @@ class Detections:
 
     def __str__(self) -> str:
         """A heading, and a line for each object."""
-        name = (self.source or "image").encode(errors="surrogateescape").decode(errors="replace")
         moment = "" if self.time is None else f", frame {self.frame} at {self.time:.3f} s"
-        lines = [f"{name}{moment} ({self.width} x {self.height}): {self.summary()}"]
+        lines = [f"{self.source or 'image'}{moment} ({self.width} x {self.height}): {self.summary()}"]
         digits = max(4, len(str(max(self.width, self.height))))
         for label, score, box in zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True):
             lines.append(f"  {score:6.1%}  [{', '.join(f'{corner:{digits}.0f}' for corner in box)}]  {label}")
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:
         return f"<Detections in {self.width} x {self.height}: {self.summary()}>"

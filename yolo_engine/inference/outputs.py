@@ -3,42 +3,41 @@
 import json
 import os
 import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from yolo_engine.files import PathLike, atomic_path, escape_name, refuse_overwrite
+from yolo_engine.files import PathLike, atomic_path, draft_beside, escape_name
 from yolo_engine.inference.detections import Detections
 from yolo_engine.media.feeds import Feed
-from yolo_engine.media.gallery import Gallery, save_annotated
+from yolo_engine.media.gallery import Gallery
+from yolo_engine.writing import json_kind, publish, text_output
 
 _RESULT_CONF = 0.005  # Darknet's `detection_to_json` applies this on top of -thresh
 
 
 @contextmanager
-def result_json(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Callable[[Detections], None]]:
+def result_json(
+    path: PathLike, inputs: Iterable[PathLike] = (), *, live: bool = False
+) -> Iterator[Callable[[Detections], None]]:
     """Yield a function that adds an image to Darknet's `result.json`. The file appears once the block has ended.
 
     Darknet does not clip these boxes, so detect with `clip=False` for its numbers. `path` may not be one of `inputs`.
+    With `live`, the file is in place and valid after each image.
     """
-    refuse_overwrite(path, inputs)
-    with atomic_path(path) as draft, draft.open("w", encoding="utf-8") as file:
-        count = 0
+    kind, numbers = json_kind("frame_id", "objects", array=True), count(1)
+    with text_output(path, kind, inputs, live=live, opening="[", ending="\n]\n") as write:
 
         def add(found: Detections) -> None:
-            nonlocal count
-            count += 1
-            entry = {"frame_id": count, "filename": found.source, "objects": _objects(found)}
-            file.write(("\n" if count == 1 else ",\n") + json.dumps(entry, allow_nan=False))
+            entry = {"frame_id": (number := next(numbers)), "filename": found.source, "objects": _objects(found)}
+            write(("\n" if number == 1 else ",\n") + json.dumps(entry, allow_nan=False))
 
-        file.write("[")
         yield add
-        file.write("\n]\n")
 
 
 def _objects(found: Detections) -> list[dict[str, Any]]:
@@ -86,38 +85,30 @@ def label_path(image: PathLike) -> Path:
 
 def _create(target: Path, text: str) -> bool:
     """Make a file that is whole or absent, and that never replaces one, even if that appears meanwhile."""
-    draft = target.with_name(f".{secrets.token_hex(6)}.part")
-    try:
+    with draft_beside(target) as draft:
         with atomic_path(draft) as written:
             written.write_text(text, encoding="utf-8")
         try:
-            os.link(draft, target)
-        except OSError:  # it exists, or the file system has no hard links, as FAT has not
-            if os.path.lexists(target):
-                return False
-            draft.rename(target)
-        return True
-    finally:
-        draft.unlink(missing_ok=True)
+            publish(draft, [target])
+        except FileExistsError:
+            return False
+    return True
 
 
-def write_crops(found: Detections, gallery: Gallery, source: Path | Feed) -> int:
+def write_crops(found: Detections, gallery: Gallery, source: Path | Feed, run: str = "") -> int:
     """Save each object as CLASS/SOURCE_N.jpg, or CLASS/SOURCE_FRAME_N.jpg from a video, and count them.
 
-    N is the object's row, from 1. Boxes are rounded outwards to whole pixels.
+    N is the object's row, from 1, and `run` follows SOURCE. Boxes are rounded outwards to whole pixels.
     """
-    if not len(found):
-        return 0
-    pixels, boxes = found.pixels(), found.clipped().boxes
+    pixels, boxes = found.pixels() if len(found) else np.empty(0), found.clipped().boxes
     corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int).tolist()
-    frame = "" if found.time is None else f"_{found.frame:06d}"
-    count = 0
+    frame, saved = "" if found.time is None else f"_{found.frame:06d}", []
     for row, (label, (left, top, right, bottom)) in enumerate(zip(found.labels, corners, strict=True), 1):
         if right > left and bottom > top:
-            path = gallery.place_part(source, _folder_name(label), f"{frame}_{row}")
-            save_annotated(Image.fromarray(pixels[top:bottom, left:right]), path, source)
-            count += 1
-    return count
+            crop = Image.fromarray(pixels[top:bottom, left:right])
+            saved.append(gallery.save_crop(crop, source, _folder_name(label), f"{run}{frame}_{row}"))
+    gallery.remove_earlier_crops(source, but=saved)
+    return len(saved)
 
 
 def _folder_name(label: str) -> str:

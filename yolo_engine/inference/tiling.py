@@ -69,9 +69,6 @@ class TiledDetector(Detector):
         return f"<TiledDetector: {self.detector!r} in tiles of {self.tile[0]} x {self.tile[1]}>"
 
 
-AnyDetector = Detector
-
-
 def tile_grid(size: tuple[int, int], tile: tuple[int, int], overlap: float) -> list[tuple[int, int, int, int]]:
     """The corners of the tiles of every level, finest first. Empty if one tile would hold the image."""
     tiles: list[tuple[int, int, int, int]] = []

@@ -6,20 +6,24 @@ from a user's own file wherever it lies, both when a folder is searched for inpu
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 
 from PIL import Image
 
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike
+from yolo_engine.files import PathLike, draft_beside, visible_files
 from yolo_engine.media.feeds import Feed
 from yolo_engine.media.images import save_jpeg
+from yolo_engine.writing import Kind, numbered, publish
 
 _MARK = b"Annotated by yolo-engine, source "
 _MARK_REACH = 96  # bytes from a file's start or end; in a JPEG the comment follows the 20-byte JFIF header
 _STEM_BYTES = 220  # leaves room for our endings within the usual 255
+_HASH_LENGTH = 16
+
+ANNOTATED = Kind("an annotated copy", _MARK)
 
 
 class Gallery:
@@ -32,6 +36,7 @@ class Gallery:
         files = [source for source in sources if isinstance(source, Path)]
         self._root = os.path.commonpath([_absolute(file).parent for file in files]) if files else ""
         self._taken = {_key(file) for file in files}
+        self._earlier_crops: dict[bytes, list[Path]] = defaultdict(list)
 
     def mirror(self, source: Path | Feed) -> Path:
         """The source's own name, at its place in the folder."""
@@ -44,10 +49,26 @@ class Gallery:
         self._taken.add(_key(path))
         return path
 
-    def place_part(self, source: Path | Feed, subfolder: str, ending: str) -> Path:
-        """Choose where one of many pictures of `source` goes. The name holds its suffix, so no other wants it."""
+    def save_crop(self, crop: Image.Image, source: Path | Feed, subfolder: str, ending: str) -> Path:
+        """Save one of many pictures of `source`. The name holds its suffix, so no other wants it."""
         wanted = self.folder / subfolder / self._relative(source)
-        return self._first_free(wanted.parent, wanted.name, f"{ending}.jpg", source)
+        path = self._first_free(wanted.parent, wanted.name, f"{ending}.jpg", source)
+        return save_annotated(crop, path, source, tag=self._crop_tag(path))
+
+    def remove_earlier_crops(self, source: Path | Feed, but: Sequence[Path]) -> None:
+        """Delete what an earlier run cut from a file, unless it has been moved since, or is an input."""
+        for path in self._earlier_crops.pop(_mark(source), ()) if isinstance(source, Path) else ():
+            if path not in but and _key(path) not in self._taken:
+                path.unlink(missing_ok=True)
+
+    def find_earlier_crops(self) -> None:
+        for path in map(Path, visible_files(self.folder, set()) if self.folder.is_dir() else ()):
+            _, mark, rest = _marked_part(path).partition(_MARK) if path.suffix == ".jpg" else (b"",) * 3
+            if mark and rest.startswith(self._crop_tag(path), _HASH_LENGTH):
+                self._earlier_crops[mark + rest[:_HASH_LENGTH]].append(path)
+
+    def _crop_tag(self, path: Path) -> bytes:
+        return b" " + _hash(path.relative_to(self.folder))
 
     def _relative(self, source: Path | Feed) -> Path:
         return Path(source.file_name) if isinstance(source, Feed) else _absolute(source).relative_to(self._root)
@@ -55,19 +76,27 @@ class Gallery:
     def _first_free(self, folder: Path, stem: str, ending: str, source: Path | Feed) -> Path:
         while len(os.fsencode(stem)) > _STEM_BYTES:
             stem = stem[:-1]
-        paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}{ending}" for n in count(1))
-        return next(path for path in paths if self._is_free(path, source))
-
-    def _is_free(self, path: Path, source: Path | Feed) -> bool:
-        """What was recorded from a feed cannot be made again, so it is never replaced."""
-        if _key(path) in self._taken:
-            return False
-        return not os.path.lexists(path) or (isinstance(source, Path) and _mark(source) in _marked_part(path))
+        free = (path for path in numbered(folder / f"{stem}{ending}") if _key(path) not in self._taken)
+        return next(path for path in free if not os.path.lexists(path) or may_replace(path, source))
 
 
-def save_annotated(picture: Image.Image, path: Path, source: PathLike | Feed) -> None:
-    """Write the annotated `picture` of `source`, with its mark."""
-    save_jpeg(picture, path, _mark(source))
+def may_replace(path: Path, source: PathLike | Feed, named: bool = False) -> bool:
+    """Whether `path` is an earlier copy of `source` or, where the user `named` this very file, any annotated one.
+
+    A recording of a feed replaces nothing, since the earlier one could not be made again.
+    """
+    if named and path.is_file() and not path.stat().st_size:
+        return True
+    return not isinstance(source, Feed) and (_MARK if named else _mark(source)) in _marked_part(path)
+
+
+def save_annotated(
+    picture: Image.Image, path: Path, source: PathLike | Feed, named: bool = False, tag: bytes = b""
+) -> Path:
+    """Write the annotated `picture` of `source`, with its mark: as `path`, or beside it if that is taken."""
+    with draft_beside(path) as draft:
+        save_jpeg(picture, draft, _mark(source) + tag)
+        return publish(draft, numbered(path), replace=may_replace(path, source, named))
 
 
 def video_mark(source: PathLike | Feed) -> bytes:
@@ -92,8 +121,11 @@ def _key(path: Path) -> str:
 
 
 def _mark(source: PathLike | Feed) -> bytes:
-    name = str(source) if isinstance(source, Feed) else _absolute(source)
-    return _MARK + hashlib.sha256(os.fsencode(name)).hexdigest()[:16].encode()
+    return _MARK + _hash(str(source) if isinstance(source, Feed) else _absolute(source))
+
+
+def _hash(name: PathLike) -> bytes:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:_HASH_LENGTH].encode()
 
 
 def _marked_part(path: Path) -> bytes:

@@ -57,8 +57,6 @@ def _expand(source: PathLike, suffixes: frozenset[str]) -> list[Path]:
     seen: set[str] = set()  # shared, since `**` matches a folder and every folder in it
     files = {Path(file) for match in matches for file in (visible_files(match, seen) if match.is_dir() else [match])}
     wanted = sorted(file for file in files if file.suffix.lower() in suffixes)
-    if heic := sum(file.suffix.lower() in (".heic", ".heif") for file in files):
-        notice(f"{source}: leaving out {heic} HEIC photograph(s), which cannot be read; export them as JPEG")
     originals = [file for file in wanted if not is_annotated(file)]
     if len(originals) < len(wanted):
         notice(f"{source}: leaving out {len(wanted) - len(originals)} annotated file(s) from earlier runs")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from yolo_engine.darknet import Architecture
+from yolo_engine.distributed import Team, join_team
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
 from yolo_engine.nn import Network
@@ -19,7 +20,6 @@ from yolo_engine.training.loop import Loop, Outcome
 from yolo_engine.training.optimizer import copy_into, named_arrays
 from yolo_engine.training.recipe import Recipe
 from yolo_engine.training.start import load_start
-from yolo_engine.training.team import Team, assemble
 from yolo_engine.training.trainer import Trainer
 
 
@@ -42,7 +42,7 @@ class Options:
 
 def train(cfg: PathLike, data: PathLike, options: Options) -> Outcome | None:
     """Train as the cfg says. Under torchrun, every process but the leader returns None."""
-    with assemble(options.device) as team, ExitStack() as stack:
+    with join_team(options.device, training=True) as team, ExitStack() as stack:
         with cpu.denormals_flushed():
             torch.ones(2**20).sum()  # starts torch's threads, which keep the setting
         with team.one_voice():

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from yolo_engine.data.loader import Batch, Loader
 from yolo_engine.devices import on_out_of_memory
+from yolo_engine.distributed import Team
 from yolo_engine.nn import Network
 from yolo_engine.runtimes.tf32 import without_tf32
 from yolo_engine.training import cpu
@@ -19,7 +20,6 @@ from yolo_engine.training.data import RunData
 from yolo_engine.training.losses import PARTS, TrueBoxes
 from yolo_engine.training.optimizer import Average, Optimizer, copy_into, freeze, named_arrays
 from yolo_engine.training.recipe import Recipe
-from yolo_engine.training.team import Team
 
 MAX_LOSS = 1e8  # per image; an untrained network with 100,000 slots starts near 1e5
 STATISTICS_MOMENTUM = 0.03  # between Darknet's 0.01 on a GPU, slow to follow a short run, and 0.1 on a CPU

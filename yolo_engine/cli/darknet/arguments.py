@@ -1,4 +1,4 @@
-"""Reading the words after `detector`, whose flags have one dash and may stand anywhere."""
+"""Reading the arguments after `detector`, whose flags have one dash and may stand anywhere."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -59,7 +59,7 @@ _INSTEAD = {
 }
 
 
-class Words(NamedTuple):
+class Arguments(NamedTuple):
     """One command line."""
 
     command: str
@@ -83,12 +83,14 @@ def usage(*commands: str) -> str:
     return "\n".join(["Usage:", *map(line, commands or _COMMANDS), "Each takes -i N, -nogpu and -dont_show too."])
 
 
-def parse(words: Sequence[str]) -> Words:
+def parse(arguments: Sequence[str]) -> Arguments:
     """Raises `InputError`, naming the word, for whatever cannot be honoured."""
-    refuse_url(*words[:1])
-    if not words or words[0] not in _COMMANDS:
-        raise InputError(f"detector {f'has no command {words[0]!r}' if words else 'needs a command'}\n{usage()}")
-    command, rest = words[0], iter(words[1:])
+    refuse_url(*arguments[:1])
+    if not arguments or arguments[0] not in _COMMANDS:
+        raise InputError(
+            f"detector {f'has no command {arguments[0]!r}' if arguments else 'needs a command'}\n{usage()}"
+        )
+    command, rest = arguments[0], iter(arguments[1:])
     wanted, known = _COMMANDS[command][0].split(), f"{_COMMANDS[command][1]} {_EVERYWHERE}".split()
     operands: list[str] = []
     flags: dict[str, Any] = {}
@@ -104,7 +106,7 @@ def parse(words: Sequence[str]) -> Words:
     if not sum(not name.startswith("[") for name in wanted) <= len(operands) <= len(wanted):
         given = " ".join(redact(word) if "://" in word else word for word in operands)
         raise InputError(f"detector {command} takes {' '.join(wanted)}, not: {given or 'nothing'}")
-    return Words(command, operands, flags)
+    return Arguments(command, operands, flags)
 
 
 def _value(flag: str, text: str) -> Any:

@@ -1,4 +1,4 @@
-"""Results in the words of AlexeyAB's Darknet, to the space, since scripts parse them."""
+"""Results in the wording of AlexeyAB's Darknet, to the space, since scripts parse them."""
 
 import math
 from collections.abc import Iterator

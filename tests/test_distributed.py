@@ -8,12 +8,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.emulation.machine import emulated_machine
 from tests.inference.toy import picture, write_model
 from tests.media.clips import write_clip
-from yolo_engine import Detector, InputError
-from yolo_engine.devices import choose_device
-from yolo_engine.inference.shards import Shard, join_shards
 
 # One pair of processes runs several commands, since starting them takes seconds.
 RUNNER = """import json, os, sys
@@ -32,7 +28,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_model(tmp_path)
     Path("in").mkdir()
-    for index, name in enumerate(["a.png", "a.tif", "c.png", "e.png", "g.png"]):
+    for index, name in enumerate(["a.png", "b.tif", "c.png", "e.png", "g.png"]):
         Image.fromarray(picture(index % 4)).save(f"in/{name}")
     Path("in/d.png").write_text("<html>")
 
@@ -47,7 +43,7 @@ def run_pair(*commands):
     jobs = json.dumps([(free_port(), command) for command in commands])
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     shared = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": loopback, "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
-    shared |= {"PYTHONPATH": str(Path(__file__).parents[2])}
+    shared |= {"PYTHONPATH": str(Path(__file__).parents[1])}
     processes = [
         subprocess.Popen(
             [sys.executable, "-c", RUNNER, jobs],
@@ -89,19 +85,3 @@ def test_two_processes_give_what_one_gives_and_fail_together(cli):
     assert "skipped in/d.png: not an image" in err
     assert "another process has stopped" in other_err
     assert len(Path("three/a.json").read_text().splitlines()) == 1
-
-
-def test_a_process_that_is_alone_streams_as_the_detector_does():
-    detector, paths, failed = Detector("toy.cfg"), ["in/d.png", "in/a.png", "in/a.png", "in/d.png"], []
-    with join_shards() as shard:
-        results = list(shard.stream(detector, paths, on_error=lambda path, _: failed.append(path)))
-        assert ([found.source for found in results], failed) == (paths[1:3], ["in/d.png"] * 2)
-        with pytest.raises(InputError, match=r"d\.png"):
-            list(shard.stream(detector, paths))
-
-
-def test_processes_take_the_gpus_in_turn(monkeypatch):
-    with emulated_machine():
-        chosen = [str(choose_device(Shard(4 + local, 8, local).device(None))) for local in range(3)]
-    assert chosen == ["cuda:0", "cuda:1", "cuda:0"]
-    assert (Shard(1, 2, 1).device("cpu"), Shard().device(None)) == ("cpu", None)

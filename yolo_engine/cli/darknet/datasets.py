@@ -1,91 +1,88 @@
-"""`detector valid`, `map`, `train` and `calc_anchors`. Each returns how many inputs it skipped."""
+"""`detector valid`, `map`, `train` and `calc_anchors`."""
 
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from yolo_engine.cli.darknet_operands import data_options, model_files, open_detector
-from yolo_engine.cli.darknet_words import THRESH, Words
-from yolo_engine.errors import InputError, notice
+from yolo_engine.cli.darknet.arguments import THRESH, Arguments
+from yolo_engine.cli.darknet.operands import data_options, model_files, open_detector
+from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+from yolo_engine.pipeline import Skips
 
 if TYPE_CHECKING:
     from yolo_engine.darknet import Section
-    from yolo_engine.data import Dataset
-    from yolo_engine.evaluation import Predictions
 
 
-def run_valid(words: Words) -> int:
+def run_valid(arguments: Arguments, skips: Skips) -> None:
     import numpy as np
 
     from yolo_engine.data import load_dataset
-    from yolo_engine.evaluation import export
+    from yolo_engine.evaluation import export, predict
 
-    options, dataset = data_options(words), load_dataset(words.operands[0], "valid")
+    options, dataset = data_options(arguments), load_dataset(arguments.operands[0], "valid")
     kind, folder = options.choice("eval", ("voc", "coco"), "voc"), _folder(options, "results")
     dataset.labels = dataset.unchecked_labels  # unchecked, as the images for a scoring server come with none
-    predictions, skipped = _predict(words, dataset, "voc", conf=0.001, iou=0.6)
-    inputs = [*dataset.files(), *model_files(words)]
+    predictions = predict(open_detector(arguments), dataset, "voc", conf=0.001, iou=0.6, on_error=skips)
+    inputs = [*dataset.files(), *model_files(arguments)]
     if kind == "coco":
-        refuse_overwrite(target := folder / f"{words.flags.get('-out', 'coco_results')}.json", inputs)
+        refuse_overwrite(target := folder / f"{arguments.flags.get('-out', 'coco_results')}.json", inputs)
         export.write_coco(target, predictions, dataset)
     else:
         far = predictions.boxes[:, 2:]  # Darknet adds 1 to every corner, where `write_comp4` moves only the near one
         np.minimum(far + 1, predictions.image_sizes[predictions.image_ids], out=far)
         with TemporaryDirectory() as scratch:
             export.write_comp4(scratch, predictions, dataset)
-            stem = words.flags.get("-out", "comp4_det_test_")
+            stem = arguments.flags.get("-out", "comp4_det_test_")
             for file in export.comp4_paths(scratch, predictions.names):
                 _copy(file, folder / file.name.replace("comp4_det_test_", stem, 1), inputs)
-    print(f"{folder}: {len(predictions.scores):,} detections in {len(dataset) - skipped:,} images")
-    return skipped
+    print(f"{folder}: {len(predictions.scores):,} detections in {len(dataset) - len(skips):,} images")
 
 
-def run_map(words: Words) -> int:
-    from yolo_engine.cli.darknet_lines import map_lines
+def run_map(arguments: Arguments, skips: Skips) -> None:
+    from yolo_engine.cli.darknet.printing import map_lines
     from yolo_engine.data import load_dataset
+    from yolo_engine.evaluation import predict
     from yolo_engine.evaluation.evaluator import checked_thresholds
 
-    flags, dataset = words.flags, load_dataset(words.operands[0], "valid")
+    flags, dataset = arguments.flags, load_dataset(arguments.operands[0], "valid")
     (iou,) = checked_thresholds("darknet", flags.get("-iou_thresh"))
     dataset.verify()
-    predictions, skipped = _predict(words, dataset, "darknet")
+    predictions = predict(open_detector(arguments), dataset, "darknet", on_error=skips)
     print("\n".join(map_lines(predictions, dataset, iou, flags.get("-thresh", THRESH), flags.get("-points", 0))))
-    return skipped
 
 
-def run_train(words: Words) -> int:
+def run_train(arguments: Arguments, skips: Skips) -> None:
     from yolo_engine.cli.train import conclude
     from yolo_engine.training.folder import RunFolder
     from yolo_engine.training.run import Options, train
 
-    data, cfg, *start = map(Path, words.operands)
-    folder = RunFolder(_folder(data_options(words), "backup"), prefix=f"{cfg.name.partition('.')[0]}_")
+    data, cfg, *start = map(Path, arguments.operands)
+    folder = RunFolder(_folder(data_options(arguments), "backup"), prefix=f"{cfg.name.partition('.')[0]}_")
     weights = start[0] if start else None
-    resume = weights is not None and weights.resolve() == folder.last.resolve() and "-clear" not in words.flags
+    resume = weights is not None and weights.resolve() == folder.last.resolve() and "-clear" not in arguments.flags
     if resume and not folder.results():
         raise InputError(f"{weights}: no such file; give the weights to start from, or none")
-    outcome = train(cfg, data, Options(weights, resume, out=folder.path, device=words.device, prefix=folder.prefix))
+    outcome = train(cfg, data, Options(weights, resume, out=folder.path, device=arguments.device, prefix=folder.prefix))
     if outcome:
         if outcome.state.step >= outcome.max_batches:
             _copy(folder.last, folder.final, [])
         conclude(outcome)
-    return 0
 
 
-def run_anchors(words: Words) -> int:
+def run_calc_anchors(arguments: Arguments, skips: Skips) -> None:
     import numpy as np
 
     from yolo_engine.anchors import box_sizes, cluster
-    from yolo_engine.cli.darknet_lines import anchors_line
+    from yolo_engine.cli.darknet.printing import anchors_line
     from yolo_engine.data import load_dataset
 
-    if not {"-width", "-height"} <= words.flags.keys():
+    if not {"-width", "-height"} <= arguments.flags.keys():
         raise InputError("detector calc_anchors needs -width and -height: the network's input, or a [region]'s grid")
-    size, dataset = (words.flags["-width"], words.flags["-height"]), load_dataset(words.operands[0])
+    size, dataset = (arguments.flags["-width"], arguments.flags["-height"]), load_dataset(arguments.operands[0])
     dataset.verify(images=False)
-    found = cluster(box_sizes(dataset), words.flags.get("-num_of_clusters", 5))
+    found = cluster(box_sizes(dataset), arguments.flags.get("-num_of_clusters", 5))
     line = anchors_line(found.anchors * size, size[0])
     counts = np.bincount(dataset.labels.class_ids[~dataset.labels.ignored], minlength=len(dataset.names))
     counters = f"counters_per_class = {', '.join(map(str, counts))}"
@@ -95,24 +92,10 @@ def run_anchors(words: Words) -> int:
             draft.write_text(text + "\n", encoding="utf-8")
     print(f"{counters}\n\n avg IoU = {100 * found.avg_iou:2.2f} % \n")
     print(f"Saving anchors to the file: anchors.txt \nanchors = {line}")
-    return 0
 
 
 def _folder(options: Section, key: str) -> Path:
     return Path(options.text(key, key).replace("\\", "/")).expanduser()
-
-
-def _predict(words: Words, dataset: Dataset, protocol: str, **limits: Any) -> tuple[Predictions, int]:
-    """The model's detections on a dataset, and how many of its images could not be read."""
-    from yolo_engine.evaluation import predict
-
-    skipped: list[InputError] = []
-    predictions = predict(
-        open_detector(words), dataset, protocol, on_error=lambda _, why: skipped.append(why), **limits
-    )
-    for error in skipped:
-        notice(f"skipped {error}")
-    return predictions, len(skipped)
 
 
 def _copy(source: Path, target: Path, inputs: list[PathLike]) -> None:

@@ -16,7 +16,7 @@ from PIL import Image
 
 from tests.training.toy import write_cfg, write_dataset
 from yolo_engine import Network
-from yolo_engine.cli.darknet_lines import detection_lines
+from yolo_engine.cli.darknet.printing import detection_lines
 from yolo_engine.errors import InputError
 from yolo_engine.inference import Detections
 from yolo_engine.training.history import History
@@ -154,14 +154,14 @@ def test_demo_prints_each_frame_and_writes_a_video_and_json(darknet):
 def test_ctrl_c_in_demo_keeps_the_json_so_far(darknet, monkeypatch):
     write_video("in.mp4", 3)
     monkeypatch.setattr(
-        "yolo_engine.cli.darknet_lines.detection_lines", lambda *_: [signal.raise_signal(signal.SIGINT)]
+        "yolo_engine.cli.darknet.detection.detection_lines", lambda *_: [signal.raise_signal(signal.SIGINT)]
     )
     assert darknet("demo", *MODEL, "in.mp4", "-json_file_output", "out.json").status == 130
     assert len(json.loads(Path("out.json").read_text())) == 1
 
 
 def test_demo_opens_the_numbered_camera(darknet, monkeypatch):
-    def refuse(source, *_):
+    def refuse(source, **_):
         raise InputError(f"asked for {source.is_camera} {source.address}")
 
     monkeypatch.setattr("yolo_engine.media.video.VideoReader", refuse)
@@ -209,7 +209,7 @@ def test_a_url_in_the_wrong_place_gives_no_password_away(darknet, words):
     assert status and "hunter2" not in out + err and "http://127.0.0.1:1/live" in err
 
 
-@pytest.mark.parametrize(("image", "kept"), [(1, ["earlier"]), (3, ["a.jpg", "b.jpg"])])
+@pytest.mark.parametrize(("image", "kept"), [(1, []), (3, ["a.jpg", "b.jpg"])])
 def test_ctrl_c_in_test_keeps_the_json_so_far(darknet, monkeypatch, image, kept):
     seen = []
 
@@ -217,10 +217,13 @@ def test_ctrl_c_in_test_keeps_the_json_so_far(darknet, monkeypatch, image, kept)
         seen.append(found)
         return [signal.raise_signal(signal.SIGINT)] if len(seen) == image else []
 
-    monkeypatch.setattr("yolo_engine.cli.darknet_lines.detection_lines", lines)
-    Path("out.json").write_text('[{"filename": "earlier"}]')
+    monkeypatch.setattr("yolo_engine.cli.darknet.detection.detection_lines", lines)
+    Path("out.json").write_text(earlier := '[\n{\n "frame_id":1, "filename":"x.jpg", "objects": []}]')
     assert darknet("test", *MODEL, "-out", "out.json", stdin=b"a.jpg\nb.jpg\nc.jpg\n").status == 130
-    assert [entry["filename"] for entry in json.loads(Path("out.json").read_text())] == kept
+    assert Path("out.json").read_text() == earlier
+    assert [
+        entry["filename"] for path in Path().glob("out.partial.json") for entry in json.loads(path.read_text())
+    ] == kept
 
 
 def test_a_name_that_the_output_cannot_encode_is_escaped(darknet, monkeypatch):
