@@ -1,5 +1,6 @@
 """Builds the kernels. A module that fails to build never fails the install: `doctor` then says what happened."""
 
+import ctypes
 import json
 import os
 import platform
@@ -100,14 +101,43 @@ def build_cpu(target: Path, temp: Path) -> None:
     link(list(commands), target, *openmp)
 
 
-def find_nvcc() -> str:
+def find_nvcc(temp: Path) -> str:
+    """The user's own nvcc or else, where there is a driver, NVIDIA's from PyPI."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     chosen = os.environ.get("CUDACXX")
-    places = [chosen] if chosen else [home and f"{home}/bin/nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"]
-    for place in filter(None, places):
+    places = [chosen] if chosen else [f"{home}/bin/nvcc", "nvcc"] if home else ["nvcc", "/usr/local/cuda/bin/nvcc"]
+    for place in places:
         if nvcc := shutil.which(place):
             return nvcc
-    raise BuildFailure(f"nvcc was not found (tried {', '.join(filter(None, places))})")
+    missing = f"nvcc was not found (tried {', '.join(places)})"
+    if chosen or not (driver := driver_version()):
+        raise BuildFailure(missing if chosen else f"{missing}, and there is no NVIDIA driver to fetch one for")
+    if driver < (13, 0):
+        raise BuildFailure(f"{missing}, and PyPI has none for a driver of CUDA {driver[0]}.{driver[1]}, only from 13.0")
+    try:
+        return fetch_nvcc(driver, temp / "toolkit")
+    except BuildFailure as failure:
+        raise BuildFailure(f"{missing}, and none could be fetched from PyPI\n{failure}") from None
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The latest CUDA that the NVIDIA driver supports, if there is a driver."""
+    number = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
+    except OSError, AttributeError:
+        return None
+    return (number.value // 1000, number.value % 1000 // 10) if number.value else None
+
+
+def fetch_nvcc(driver: tuple[int, int], folder: Path) -> str:
+    """Install the latest nvcc whose output the driver can read. As a build requirement it could fail the install."""
+    shutil.rmtree(folder, ignore_errors=True)
+    options = ["--quiet", "--only-binary=:all:", "--retries=1", "--no-input", "--no-warn-conflicts", "--target", folder]
+    run([sys.executable, "-m", "pip", "install", *options, f"cuda-toolkit[nvcc,cccl]>=13,<{driver[0]}.{driver[1] + 1}"])
+    for nvcc in folder.glob("nvidia/*/bin/nvcc"):
+        return str(nvcc)
+    raise BuildFailure("cuda-toolkit has no nvcc for this platform")
 
 
 def gpu_targets() -> list[str]:
@@ -130,7 +160,7 @@ def gpu_targets() -> list[str]:
 
 
 def build_cuda(target: Path, temp: Path) -> None:
-    nvcc, gpus, bindings = find_nvcc(), gpu_targets(), Path("csrc/cuda/bindings.cpp")
+    nvcc, gpus, bindings = find_nvcc(temp), gpu_targets(), Path("csrc/cuda/bindings.cpp")
     commands = {temp / "bindings.o": compile_bindings(bindings, temp / "bindings.o")}
     for source in sorted(bindings.parent.glob("*.cu")):
         output = temp / f"{source.stem}.o"
