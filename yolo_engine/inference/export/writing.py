@@ -91,14 +91,18 @@ def _convert(network: Network, form: str, dynamic: bool) -> onnx.ModelProto:
     heads = [f"layer{layer.index}" for layer in network.architecture.head_layers] or ["output"]
     example = torch.zeros(2 if dynamic else 1, *network.architecture.input)  # torch takes a batch of 1 for fixed
     with _quiet():
-        program = torch.onnx.export(
+        traced = torch.export.export(
             network if form == "raw" else Decoded(network).eval(),
             (example,),
+            dynamic_shapes=({0: torch.export.Dim("batch", max=2**16)},) if dynamic else None,
+        )
+        _activate_out_of_place(traced.graph_module)
+        program = torch.onnx.export(
+            traced,
             input_names=["images"],
             output_names=heads if form == "raw" else ["rows"],
-            dynamic_shapes=({0: torch.export.Dim("batch", max=2**16)},) if dynamic else None,
+            dynamic_shapes=({0: "batch"},) if dynamic else None,
             opset_version=OPSET,
-            dynamo=True,
             verbose=False,
         )
     assert program is not None
@@ -106,6 +110,17 @@ def _convert(network: Network, form: str, dynamic: bool) -> onnx.ModelProto:
     for part in (model.graph, *model.graph.node, *model.graph.value_info):
         del part.metadata_props[:]  # stack traces, which hold the paths of this machine
     return model
+
+
+def _activate_out_of_place(module: torch.fx.GraphModule) -> None:
+    """torch has no ONNX operator for an in-place activation, and takes each apart, slowly, into primitive ones.
+
+    Nothing reads an activation's input afterwards, so the usual form gives the same.
+    """
+    for name in ("elu", "hardtanh", "leaky_relu", "mish", "relu", "relu6", "sigmoid", "silu", "tanh"):
+        for node in module.graph.find_nodes(op="call_function", target=getattr(torch.ops.aten, f"{name}_").default):
+            node.target = getattr(torch.ops.aten, name).default
+    module.recompile()
 
 
 @contextmanager
