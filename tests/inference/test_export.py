@@ -77,6 +77,11 @@ def test_the_command_stores_names_and_preprocessing_and_no_local_path(cli, tmp_p
     assert b".py" not in (tmp_path / "m.onnx").read_bytes()
 
 
+def test_an_activation_stays_one_operator(tmp_path):
+    export_onnx(write(DETECTORS["v4"], tmp_path)[0].path, tmp_path / "m.onnx", form="raw")
+    assert [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node] == ["Conv", "LeakyRelu", "Conv"]
+
+
 def test_a_file_that_gives_other_answers_is_not_written(tmp_path, monkeypatch):
     forward = decoding.Decoded.forward
     monkeypatch.setattr(decoding.Decoded, "forward", lambda self, images: forward(self, images) * 1.01)
