@@ -54,7 +54,7 @@ def job(shared, tmp_path, name):
 
 def our_trainer(data, cfg, weights):
     architecture = Architecture.from_cfg(cfg)
-    images = RunData.load(architecture, data, None, None)
+    images = RunData.load(data)
     return Trainer(Network(architecture, weights), Recipe.read(architecture), images, Team(torch.device("cpu")))
 
 

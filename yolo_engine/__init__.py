@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from yolo_engine import ops
     from yolo_engine.inference import Detections, Detector
     from yolo_engine.nn import Network
+    from yolo_engine.training.api import train
 
-__all__ = ["Detections", "Detector", "InputError", "Network", "ops"]
+__all__ = ["Detections", "Detector", "InputError", "Network", "ops", "train"]
 
-_HOMES = {"Detections": "inference", "Detector": "inference", "Network": "nn"}
+_HOMES = {"Detections": "inference", "Detector": "inference", "Network": "nn", "train": "training.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -25,3 +27,14 @@ def printable(text: str, keep: str = "") -> str:
         return text
     text = text.encode(errors="surrogateescape").decode(errors="replace")  # a file name that is not UTF-8
     return _CONTROLS.sub(lambda match: match[0] if match[0] in keep else repr(match[0])[1:-1], text)
+
+
+@contextmanager
+def without_notices() -> Iterator[None]:
+    """Drop the notices of work that repeats what has been reported already."""
+    log = logging.getLogger("yolo_engine")
+    earlier, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = earlier

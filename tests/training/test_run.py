@@ -283,7 +283,8 @@ def test_classes_are_numbered_as_the_cfgs_names_are(train, shapes, tmp_path):
     found = Detector(tmp_path / "toy.cfg", tmp_path / "run/last.weights")(shapes.with_name("valid0.png"), conf=0.01)
     assert found.class_ids[0] == 1
     (tmp_path / "toy.names").write_text("cat\ndog\n")
-    assert "would misname" in train(out="other").err
+    assert "Refitted" in train("--until", 1, out="other").err
+    assert Detector(tmp_path / "toy.cfg", tmp_path / "other/last.weights", runtime="torch").names == ("red", "green")
 
 
 def test_corrupt_images_are_reported_once_and_the_rest_are_trained_on(train, tmp_path):

@@ -62,7 +62,7 @@ def write_dataset(folder, train=48, val=12):
 def make_trainer(data, team=None, **settings):
     architecture = Architecture.from_text(cfg_text(**settings))
     torch.manual_seed(0)
-    images = RunData.load(architecture, data, None, None)
+    images = RunData.load(data)
     return Trainer(Network(architecture), Recipe.read(architecture), images, team or Team(torch.device("cpu")))
 
 

@@ -18,7 +18,7 @@ def run(
     json: Json = None,
 ) -> None:
     """Refit a cfg to a dataset: classes, filters, anchors and a schedule for fine-tuning."""
-    from yolo_engine import zoo
+    from yolo_engine import run_files, zoo
     from yolo_engine.darknet import Architecture
     from yolo_engine.data import load_dataset
     from yolo_engine.training.refit import refit, save
@@ -43,6 +43,7 @@ def run(
         fit = "" if result.anchor_iou is None else f", anchors with a mean IoU of {result.anchor_iou:.3f}"
         print(f"{out}: {len(result.names)} classes{fit}, {steps} steps of {batch} from {len(dataset)} images")
         command = ["yolo-engine", "train", str(out), str(data), *(["--split", split] if split else [])]
-        beside, bundled = source.path.with_suffix(".weights"), zoo.identify(source)
+        beside = run_files.best_weights(source.path) or source.path.with_suffix(".weights")
+        bundled = zoo.identify(source)
         start = str(beside) if beside.is_file() else bundled.name if bundled else "START.weights"
         print(f"Next: {shlex.join([*command, '--weights', start])}")

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Data, Device, Json, write_json
+from yolo_engine.cli.common import Cfg, Data, Device, Json, Size, parse_size, write_json
 from yolo_engine.files import refuse_overwrite
 
 if TYPE_CHECKING:
-    from yolo_engine.training.loop import Outcome
+    from yolo_engine.training.loop import Run
 
 
 def run(
@@ -17,8 +17,16 @@ def run(
     data: Data,
     weights: Annotated[
         Path | None,
-        typer.Option(help="Start from a .weights file or a bundled model: whole, a backbone, or for other classes."),
+        typer.Option(help="Start from a .weights file, run or bundled model: whole, a backbone, or for other classes."),
     ] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="How long to train. By default as the cfg says.")] = None,
+    size: Size = None,
+    patience: Annotated[
+        int | None, typer.Option(min=1, metavar="EPOCHS", help="Stop after this long with no better mAP.")
+    ] = None,
+    scratch: Annotated[bool, typer.Option("--scratch", help="Start from random weights, also after a refit.")] = False,
+    refit: Annotated[bool, typer.Option(help="Refit the cfg if its classes are not the dataset's.")] = True,
+    hold_out: Annotated[bool, typer.Option(help="Hold out a val split if the dataset has none.")] = True,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out from its checkpoint.")] = False,
     split: Annotated[str | None, typer.Option(help="The split to learn from. By default train.")] = None,
     val_split: Annotated[str | None, typer.Option(help="The split to measure mAP on. By default val.")] = None,
@@ -30,36 +38,49 @@ def run(
     device: Device = None,
     json: Json = None,
 ) -> None:
-    """Train a model as its cfg says. Under torchrun, the same command uses many GPUs or machines."""
-    from yolo_engine.training.run import Options, train
+    """Train a model on a dataset. Under torchrun, the same command uses many GPUs or machines."""
+    from yolo_engine.training.options import Options
+    from yolo_engine.training.run import run_training
 
     if json and json != "-":
         refuse_overwrite(json, [cfg, data, *filter(None, [weights])])
-    options = Options(weights, resume, split, val_split, out, seed, device, amp, val_every, until)
-    outcome = train(cfg, data, options)
-    if outcome is None:
+    options = Options(
+        weights=weights,
+        epochs=epochs,
+        size=parse_size(size),
+        patience=patience,
+        scratch=scratch,
+        refit=refit,
+        hold_out=hold_out,
+        resume=resume,
+        split=split,
+        val_split=val_split,
+        out=out,
+        seed=seed,
+        val_every=val_every,
+        until=until,
+        amp=amp,
+        device=device,
+    )
+    result = run_training(cfg, data, options)
+    if not result.leads:
         return
-    folder, state = outcome.folder, outcome.state
     if json:
-        result = {
-            "step": state.step,
-            "max_batches": outcome.max_batches,
-            "best_map": state.best_map,
-            "best_step": state.best_step,
-            "last": str(folder.last),
-            "best": str(folder.best),
+        counts = {
+            key: getattr(result, key) for key in ("step", "max_batches", "best_map", "best_step", "stopped_early")
         }
-        write_json(json, result, folder.results())
-    conclude(outcome, quiet=json == "-")
+        paths = {key: str(getattr(result, key)) for key in ("folder", "last", "best")}
+        write_json(json, counts | paths, result.files.results())
+    conclude(result, quiet=json == "-")
 
 
-def conclude(outcome: Outcome, quiet: bool = False) -> None:
+def conclude(result: Run, quiet: bool = False) -> None:
     """Name the weights that a run left, and exit with its status if that is not 0."""
-    folder, state = outcome.folder, outcome.state
     if not quiet:
-        paused = f" of {outcome.max_batches}; {folder.how_to_resume} to continue"
-        print(f"{folder.last}: step {state.step}{paused if state.step < outcome.max_batches else ''}")
-        if state.best_map is not None:
-            print(f"{folder.best}: step {state.best_step}, mAP {state.best_map:.4f} at IoU 0.5")
-    if outcome.interrupted or outcome.unreadable:
-        raise typer.Exit(130 if outcome.interrupted else 1)
+        why = "mAP stopped rising" if result.stopped_early else f"{result.files.how_to_resume} to continue"
+        rest = f" of {result.max_batches}; {why}" if result.step < result.max_batches else ""
+        print(f"{result.last}: step {result.step}{rest}")
+        if result.best_map is not None:
+            print(f"{result.best}: step {result.best_step}, mAP {result.best_map:.4f} at IoU 0.5")
+    if result.interrupted or result.unreadable:
+        raise typer.Exit(130 if result.interrupted else 1)

@@ -1,1 +1,1 @@
-"""Training: losses, schedules, the trainer and its checkpoints. `run.train` does a whole run."""
+"""Training: losses, schedules, the trainer and its checkpoints. `run.run_training` does a whole run."""

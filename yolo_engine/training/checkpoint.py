@@ -29,6 +29,14 @@ class RunState:
     best_map: float | None = None
     best_step: int | None = None
     scaler: dict[str, Any] = field(default_factory=dict)  # of float16 gradients
+    # The rest are stored apart, under `run`, which the first release neither wrote nor reads.
+    source: str | None = None  # the text of the cfg that the user gave, from which `cfg` may have been adapted
+    names: list[str] | None = None  # of the model's classes
+    held_out: list[int] = field(default_factory=list)  # indices of the images cut from the training split
+    improved_step: int | None = None  # the last at which mAP rose
+
+
+_RUN_FIELDS = ("source", "names", "held_out", "improved_step")
 
 
 def write_checkpoint(path: Path, state: RunState, groups: dict[str, Tensors]) -> None:
@@ -38,7 +46,9 @@ def write_checkpoint(path: Path, state: RunState, groups: dict[str, Tensors]) ->
         for group, members in groups.items()
         for name, tensor in members.items()
     }
-    metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(asdict(state))}
+    fields = asdict(state)
+    run = {name: fields.pop(name) for name in _RUN_FIELDS}
+    metadata = {"format": FORMAT, "version": str(VERSION), "state": json.dumps(fields), "run": json.dumps(run)}
     with atomic_path(path) as draft:
         # Not `save_file`, which leaves drafts of its own after a kill and hides a full disk in an error of its own.
         draft.write_bytes(save(tensors, metadata))
@@ -57,7 +67,7 @@ def read_checkpoint(path: Path) -> tuple[RunState, dict[str, Tensors]]:
             for key in file.keys():  # noqa: SIM118 (not a dict)
                 group, name = key.split("/", 1)
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()  # free of the file, which is replaced
-            return RunState(**json.loads(metadata["state"])), groups
+            return RunState(**json.loads(metadata["state"]), **json.loads(metadata.get("run", "{}"))), groups
     except InputError:
         raise
     except (SafetensorError, ValueError, KeyError, TypeError) as error:

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from yolo_engine import run_files
 from yolo_engine.errors import InputError
 
 
@@ -37,7 +38,19 @@ class RunFolder:
 
     @property
     def best(self) -> Path:
-        return self.path / f"{self.prefix}best.weights"
+        return self.path / f"{self.prefix}{run_files.BEST}"
+
+    @property
+    def cfg(self) -> Path:
+        return self.path / f"{self.prefix}{run_files.CFG}"
+
+    @property
+    def names(self) -> Path:
+        return self.path / f"{self.prefix}{run_files.NAMES}"
+
+    @property
+    def splits(self) -> Path:
+        return self.path / f"{self.prefix}{run_files.SPLITS}"
 
     @property
     def metrics(self) -> Path:
@@ -67,16 +80,18 @@ class RunFolder:
     def results(self) -> list[Path]:
         """The files of a run that are already here."""
         files = (self.checkpoint, self.last, self.best, self.final, self.metrics, self.chart, self.batch)
-        return [file for file in files if file.exists()]
+        return [file for file in (*files, self.cfg, self.names, self.splits) if file.exists()]
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder against other runs. Refuse if training here would destroy earlier results."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, not a folder; {self.how_to_move}")
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
+        lock_file = self.path / f".{self.prefix}lock"
         try:
-            lock = FileLock(self.path / f".{self.prefix}lock").acquire(blocking=False)  # freed even if we are killed
+            lock = FileLock(lock_file).acquire(blocking=False)  # freed even if we are killed
         except Timeout:
             raise InputError(f"{self.path} is in use by a running training; {self.how_to_move}") from None
         with lock:
@@ -89,4 +104,11 @@ class RunFolder:
             if resumable and not self.prefix:  # in a shared folder, a draft may be another run's
                 for draft in self.path.glob(f".{'[0-9a-f]' * 12}.part.*"):  # of `atomic_path`, left by a kill
                     draft.unlink()
-            yield
+            try:
+                yield
+            finally:
+                if made and not self.results():  # a run that was refused leaves nothing
+                    with suppress(OSError):
+                        lock_file.unlink()
+                        for folder in made:
+                            folder.rmdir()

@@ -1,6 +1,7 @@
 """The metrics file, with a row for every step, and the chart drawn from it."""
 
 import csv
+import math
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,11 @@ class History:
             for name in ("loss", *PARTS):
                 axes[0].plot(means[:, 0], means[:, COLUMNS.index(name)], label="total" if name == "loss" else name)
             axes[0].set(xlabel="step", title="Loss per image", yscale="log")
+            # The first steps' loss can be a hundred times the rest, so it runs off the top of the chart.
+            if (settled := means[math.ceil(len(means) / 10) :, COLUMNS.index("loss")]).any():
+                axes[0].set_ylim(top=min(axes[0].get_ylim()[1], 1.25 * settled.max()))
+                parts = means[:, [COLUMNS.index(name) for name in PARTS]]
+                axes[0].set_ylim(bottom=0.8 * parts[parts > 0].min())
             axes[0].legend()
             if len(measured):
                 axes[1].plot(measured[:, 0], measured[:, COLUMNS.index("map")], marker="o", clip_on=False)

@@ -1,7 +1,6 @@
 """Refitting a cfg to a dataset, by editing its lines in place. Nothing here imports torch."""
 
 import math
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from yolo_engine import anchors
-from yolo_engine.darknet import Architecture, Section, read_names
+from yolo_engine.darknet import Architecture, read_names
+from yolo_engine.darknet.editing import Edits, edit_cfg
 from yolo_engine.darknet.layers.learned import Connected
 from yolo_engine.data import Dataset
 from yolo_engine.errors import InputError, notice
@@ -19,11 +19,6 @@ EPOCHS = 40
 MIN_STEPS = 500
 MINI_BATCH_GIB = 2  # of layer outputs; training needs about three times as much
 SMALL_NETWORK = 2_000_000  # parameters
-
-Edits = dict[Section, dict[str, str | None]]
-"""For some sections, each key's new value, or None to turn its line into a comment."""
-
-_SETTING = re.compile(r"(\s*)([^\s=#;]+)(\s*=[ \t]*)([^#;\r\n]*?)(\s*(?:[#;].*)?)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -42,11 +37,37 @@ def refit(source: Architecture, dataset: Dataset, out: Path) -> Refit:
         raise InputError(f"{source.path} has no [yolo], [region] or [detection] section to refit")
     dataset.verify(images=False)
     edits: Edits = defaultdict(dict)
-    _fit_classes(source, len(dataset.names), edits)
-    anchor_iou = _fit_anchors(source, dataset, edits)
-    edits[source.net].update(_schedule(source, len(dataset)))
-    text = _edit(source.path.read_bytes().decode("utf-8-sig", "surrogateescape"), source, edits)
+    anchor_iou = add_edits(edits, source, dataset, len(dataset.names))
+    text = edit_cfg(source.path.read_bytes().decode("utf-8-sig", "surrogateescape"), source, edits)
     return Refit(text, Architecture.from_text(text, out), dataset.names, anchor_iou)
+
+
+def add_edits(
+    edits: Edits, source: Architecture, dataset: Dataset, classes: int, epochs: int | None = None
+) -> float | None:
+    """Add all the edits of a refit. Returns `Refit.anchor_iou`."""
+    _fit_classes(source, classes, edits)
+    _thaw(source, edits)
+    edits[source.net].update(_schedule(source, len(dataset), epochs))
+    return _fit_anchors(source, dataset, edits)
+
+
+def add_epochs(edits: Edits, source: Architecture, images: int, epochs: int | None) -> None:
+    """Add the edits that stretch or shrink the cfg's own schedule to `epochs`, if that is given."""
+    net = source.net
+    if epochs is None:
+        return
+    batch, subdivisions = net.integer("batch", 1, low=1), net.integer("subdivisions", 1, low=1)
+    steps = math.ceil(epochs * images / max(batch // subdivisions * subdivisions, 1))
+    if steps == (before := net.integer("max_batches", 0, low=0)):
+        return
+    edits[net]["max_batches"] = str(steps)
+    if net.integer("burn_in", 0) > steps // 10:
+        edits[net]["burn_in"] = str(steps // 10)
+    for key in ("steps", "step", "sgdr_cycle"):
+        if before and key in net:
+            scaled = (math.ceil(step * steps / before) if step > 0 else step for step in net.integers(key))
+            edits[net][key] = ",".join(map(str, scaled))
 
 
 def save(result: Refit, source: Architecture, dataset: Dataset) -> tuple[Path, Path]:
@@ -91,6 +112,15 @@ def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
             edits[feeder.section]["learning_rate"] = None
 
 
+def _thaw(source: Architecture, edits: Edits) -> None:
+    """These keys were set for another schedule and dataset, and would keep most of the network from learning."""
+    for layer in source.layers:
+        for key in ("stopbackward", "train_only_bn"):
+            if layer.section.flag(key):
+                edits[layer.section][key] = None
+                notice(layer.section.describe(f"sets {key}, which the refit turns off so that every layer learns", key))
+
+
 def _fit_anchors(source: Architecture, dataset: Dataset, edits: Edits) -> float | None:
     if not (count := anchors.anchor_count(source)):
         return None
@@ -107,10 +137,11 @@ def _fit_anchors(source: Architecture, dataset: Dataset, edits: Edits) -> float 
     return found.avg_iou
 
 
-def _schedule(source: Architecture, images: int) -> dict[str, str | None]:
+def _schedule(source: Architecture, images: int, epochs: int | None) -> dict[str, str | None]:
     """For fine-tuning: AdamW, a linear warm-up, one cosine, and an average over about the last tenth of the steps."""
     batch = 8 if images < 1000 else 16 if images < 5000 else 32 if images < 20_000 else 64
-    steps = max(math.ceil(EPOCHS * images / batch / 100) * 100, MIN_STEPS)
+    usual = max(math.ceil(EPOCHS * images / batch / 100) * 100, MIN_STEPS)
+    steps = math.ceil(epochs * images / batch) if epochs else usual
     room = MINI_BATCH_GIB * 2**30 / (4 * sum(layer.shape.size for layer in source.layers))
     mini_batch = min(batch, 16, 2 ** max(int(math.log2(room)), 1))
     parameters = sum(layer.parameters for layer in source.layers)
@@ -126,27 +157,7 @@ def _schedule(source: Architecture, images: int) -> dict[str, str | None]:
         "burn_in": min(steps // 20, 1000),
         "power": 1,
         "policy": "sgdr",
-        "ema_decay": round(1 - 10 / min(steps, 50_000), 4),
+        "ema_decay": round(1 - 10 / min(max(steps, 20), 50_000), 4),
     }
     stale = ("steps", "scales", "sgdr_cycle", "learning_rate_min", "adam", "ema_alpha")
     return {key: str(value) for key, value in settings.items()} | dict.fromkeys(stale)
-
-
-def _edit(text: str, source: Architecture, edits: Edits) -> str:
-    """Change values where they stand, and add missing keys after a section's last option."""
-    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
-    newline = "\r\n" if "\r\n" in text else "\n"
-    sections = [source.net, *(layer.section for layer in source.layers)]
-    for section, following in zip(sections, [*(each.line - 1 for each in sections[1:]), len(lines)], strict=True):
-        changes, written, last = edits.get(section, {}), set(), section.line - 1
-        for index in range(section.line, following):
-            if setting := _SETTING.fullmatch(lines[index]):
-                indent, key, equals, _, rest = setting.groups()
-                last = index
-                if key in changes:
-                    value = changes[key]
-                    lines[index] = f"#{lines[index]}" if value is None else f"{indent}{key}{equals}{value}{rest}"
-                    written.add(key)
-        if added := [f"{key}={value}{newline}" for key, value in changes.items() if value and key not in written]:
-            lines[last] = lines[last].rstrip("\r\n") + newline + "".join(added)
-    return "".join(lines)

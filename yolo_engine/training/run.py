@@ -1,13 +1,14 @@
 """Starting or resuming a run."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from yolo_engine.darknet import Architecture
+from yolo_engine import run_files
+from yolo_engine.darknet import Architecture, read_names
 from yolo_engine.distributed import Team, join_team
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
@@ -16,104 +17,84 @@ from yolo_engine.training import cpu
 from yolo_engine.training.checkpoint import RunState, Tensors, read_checkpoint
 from yolo_engine.training.data import RunData
 from yolo_engine.training.folder import RunFolder
-from yolo_engine.training.loop import Loop, Outcome
+from yolo_engine.training.loop import Loop, Run
 from yolo_engine.training.optimizer import copy_into, named_arrays
-from yolo_engine.training.recipe import Recipe
+from yolo_engine.training.options import Options
+from yolo_engine.training.plan import Plan, plan_new, plan_resumed
 from yolo_engine.training.start import load_start
 from yolo_engine.training.trainer import Trainer
 
 
-@dataclass(frozen=True)
-class Options:
-    """The options of the `train` command."""
-
-    weights: Path | None = None
-    resume: bool = False
-    split: str | None = None
-    val_split: str | None = None
-    out: Path | None = None
-    seed: int = 0
-    device: str | None = None
-    amp: bool = True
-    val_every: int | None = None
-    until: int | None = None
-    prefix: str = ""  # of the names of the files in `out`
-
-
-def train(cfg: PathLike, data: PathLike, options: Options) -> Outcome | None:
-    """Train as the cfg says. Under torchrun, every process but the leader returns None."""
+def run_training(cfg: PathLike, data: PathLike, options: Options) -> Run:
+    """Train to the end, or to a pause. Under torchrun every process calls this, and one of them leads."""
     with join_team(options.device, training=True) as team, ExitStack() as stack:
         with cpu.denormals_flushed():
             torch.ones(2**20).sum()  # starts torch's threads, which keep the setting
         with team.one_voice():
-            architecture = Architecture.from_cfg(cfg)
-            recipe = Recipe.read(architecture)
-            images = RunData.load(architecture, data, options.split, options.val_split)
-            team.passes(recipe.batch, recipe.subdivisions)
-
-        def claim() -> tuple[str, str, dict[str, Any] | None, dict[str, Tensors]]:
-            name = architecture.path.stem
-            folder = RunFolder(options.out, options.prefix) if options.out else RunFolder.default(name, options.resume)
-            if searched := images.folder_around(folder.path):
-                problem = f"{folder.path} is inside {searched}, so the run's pictures would join the dataset"
-                raise InputError(f"{problem}; {folder.how_to_move}")
-            stack.enter_context(folder.claimed(options.resume))
-            stored, groups = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else (None, {})
-            return str(folder.path), folder.prefix, asdict(stored) if stored else None, groups
-
-        path, prefix, saved, groups = team.from_leader(claim)
-        folder = RunFolder(Path(path), prefix)
-        with team.one_voice():
+            source = Architecture.from_cfg(cfg, options.size)
+            if not source.heads:
+                raise InputError(f"{source.path} has no [yolo], [region] or [detection] section to train")
+            images = RunData.load(data, options.split, options.val_split)
+            path, saved, own_cfg, groups = team.from_leader(lambda: _claim(source, images, options, stack))
+            folder = RunFolder(Path(path), options.prefix)
             if saved:
-                state = RunState(**saved)
-                trainer = _resume(architecture, recipe, images, team, options, folder, state, groups)
+                plan = plan_resumed(source, images, options, folder, RunState(**saved), own_cfg)
+                trainer = _resume(plan, team, options, groups)
+                notice(f"Resuming {folder.path} after step {plan.state.step}")
             else:
-                trainer, state = _begin(architecture, recipe, images, team, options)
+                plan = plan_new(source, images, options)
+                trainer = _begin(plan, team, options)
+            if plan.images.validation is None:
+                if options.patience:
+                    raise InputError(f"--patience watches mAP, but {data} has no val split to measure it on")
+                notice(f"{data} has no val split, so no mAP is measured and best.weights is the last")
         del groups
-        outcome = Loop(trainer, state, images, folder, options.val_every, options.until).complete()
-        return outcome if team.leads else None
+        return Loop(trainer, plan.state, plan.images, folder, options).complete()
 
 
-def _begin(
-    architecture: Architecture, recipe: Recipe, images: RunData, team: Team, options: Options
-) -> tuple[Trainer, RunState]:
+def _claim(
+    source: Architecture, images: RunData, options: Options, stack: ExitStack
+) -> tuple[str, dict[str, Any] | None, str, dict[str, Tensors]]:
+    """Choose and lock the folder. Returns its path and, if it has a checkpoint, the state, cfg text and tensors."""
+    earlier_run = source.path.parent if run_files.best_weights(source.path) else None
+    if options.out:
+        folder = RunFolder(options.out, options.prefix)
+    elif earlier_run and options.resume and RunFolder(earlier_run).checkpoint.exists():
+        folder = RunFolder(earlier_run)
+    else:
+        folder = RunFolder.default(earlier_run.resolve().name if earlier_run else source.path.stem, options.resume)
+    if searched := images.folder_around(folder.path):
+        problem = f"{folder.path} is inside {searched}, so the run's pictures would join the dataset"
+        raise InputError(f"{problem}; {folder.how_to_move}")
+    stack.enter_context(folder.claimed(options.resume))
+    if not folder.checkpoint.exists():
+        return str(folder.path), None, "", {}
+    state, groups = read_checkpoint(folder.checkpoint)
+    own_cfg = read_text(folder.cfg, errors="replace") if folder.cfg.is_file() else state.cfg
+    if state.names is None:  # the first release wrote no cfg or names here, so any that are here are the user's
+        if own_cfg != state.cfg and not folder.cfg.samefile(source.path):
+            raise InputError(f"{folder.cfg} is not this run's cfg, which belongs under that name; move it")
+    elif folder.names.is_file() and len(renamed := read_names(folder.names)) == len(state.names):
+        state.names = renamed
+    return str(folder.path), asdict(state), own_cfg, groups
+
+
+def _begin(plan: Plan, team: Team, options: Options) -> Trainer:
     if options.resume:
         notice("There is no checkpoint to resume, so this is a new run")
     torch.manual_seed(options.seed)
-    network = Network(architecture)
-    notice(load_start(network, options.weights, recipe))
+    network = Network(plan.architecture)
+    notice(load_start(network, plan.weights, plan.recipe, plan.images.names))
     network.seen = 0
-    state = RunState(options.seed, read_text(architecture.path, errors="replace"), images.digest)
-    return Trainer(network, recipe, images, team, seed=options.seed, amp=options.amp), state
+    return Trainer(network, plan.recipe, plan.images, team, seed=options.seed, amp=options.amp)
 
 
-def _resume(
-    architecture: Architecture,
-    recipe: Recipe,
-    images: RunData,
-    team: Team,
-    options: Options,
-    folder: RunFolder,
-    state: RunState,
-    groups: dict[str, Tensors],
-) -> Trainer:
-    anew = f"or {folder.how_to_move} to start a new run from {folder.last}"
-    if images.digest != state.data:
-        raise InputError(f"{folder.path} was trained on other images or classes; give the same DATA and splits, {anew}")
-    if (text := read_text(architecture.path, errors="replace")) != state.cfg:
-        earlier = Architecture.from_text(state.cfg, folder.checkpoint)
-        before = Recipe.read(earlier)
-        if not architecture.same_network(earlier) or before.outline != recipe.outline:
-            what = "another network, batch, optimiser, averaging or choice of frozen layers"
-            raise InputError(f"{folder.path} was trained with {what} than {architecture.path}; give its cfg, {anew}")
-        notice(f"{architecture.path} has changed since the checkpoint; its new settings apply from here on")
-        state.cfg = text
-    network = Network(architecture)
+def _resume(plan: Plan, team: Team, options: Options, groups: dict[str, Tensors]) -> Trainer:
+    network, state = Network(plan.architecture), plan.state
     copy_into(named_arrays(network), groups["weights"])
-    network.seen = state.step * recipe.batch
-    trainer = Trainer(network, recipe, images, team, seed=state.seed, amp=options.amp)
+    network.seen = state.step * plan.recipe.batch
+    trainer = Trainer(network, plan.recipe, plan.images, team, seed=state.seed, amp=options.amp)
     trainer.load_state(groups)
     if state.scaler:
         trainer.scaler.load_state_dict(state.scaler)
-    notice(f"Resuming {folder.path} after step {state.step}")
     return trainer

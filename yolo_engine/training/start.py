@@ -7,23 +7,28 @@ from pathlib import Path
 
 import torch
 
-from yolo_engine import zoo
-from yolo_engine.darknet import Architecture, HeadLayer, bundled_cfgs
+from yolo_engine import run_files, zoo
+from yolo_engine.darknet import Architecture, HeadLayer, bundled_cfgs, read_names
+from yolo_engine.data.classes import by_name, match_names
 from yolo_engine.errors import notice
 from yolo_engine.nn import Network
 from yolo_engine.training.recipe import NEVER, Recipe
 
 
-def load_start(network: Network, weights: Path | None, recipe: Recipe) -> str:
+def load_start(network: Network, weights: Path | None, recipe: Recipe, names: Sequence[str] = ()) -> str:
     """Load a whole model, a backbone or a model for other classes, prepare new heads, and say what was loaded.
 
-    `weights` is a file, or else the name of a bundled model.
+    `weights` is a file, a run's folder, or else the name of a bundled model. `names` are the network's classes.
     """
     architecture = network.architecture
-    if weights and not weights.is_file() and (bundled := bundled_cfgs().get(str(weights))):
+    if weights and (weights / run_files.BEST).is_file():
+        weights /= run_files.BEST
+    elif weights and not weights.is_file() and (bundled := bundled_cfgs().get(str(weights))):
         weights = zoo.find_weights(Architecture.from_cfg(bundled))
     loaded = network.load_weights(weights, partial=True) if weights else []
     fresh = [layer.index for layer in architecture.layers if layer.floats and layer.index not in loaded]
+    if weights and not fresh:
+        _reorder_classes(network, weights, names)
     if stuck := [index for index in fresh if recipe.rules[index].first_step == NEVER]:
         notice(f"{architecture.path}: frozen but not in --weights, and so random for good: {_runs(stuck, network)}")
     for head in architecture.head_layers:
@@ -36,6 +41,25 @@ def load_start(network: Network, weights: Path | None, recipe: Recipe) -> str:
     if not fresh:
         return f"Loaded every layer from {weights}"
     return f"Loaded {_runs(loaded, network)} from {weights}; starting {_runs(fresh, network)} afresh"
+
+
+@torch.no_grad()
+def _reorder_classes(network: Network, weights: Path, names: Sequence[str]) -> None:
+    """If the weights know the same classes in another order, move what they know of each to its new number."""
+    file = run_files.beside(weights, run_files.NAMES) or weights.with_suffix(".names")
+    known = read_names(file) if file.is_file() else []
+    if len(known) != len(names) or not by_name(names, known):
+        return
+    order = match_names(names, known).tolist()
+    if sorted(order) != list(range(len(names))):
+        return
+    for layer in network.architecture.head_layers:
+        feeder, groups = network.architecture.class_layer(layer)
+        if feeder is not None:
+            outputs, count = torch.arange(feeder.shape.channels), len(names)
+            rows = (outputs[: groups * count] if layer.head.flat else outputs).view(groups, -1)[:, -count:]
+            for array in network.layers[feeder.index].arrays().values():
+                array[rows] = array[rows[:, order]]
 
 
 @torch.no_grad()

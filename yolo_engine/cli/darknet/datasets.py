@@ -56,7 +56,8 @@ def run_map(arguments: Arguments, skips: Skips) -> None:
 def run_train(arguments: Arguments, skips: Skips) -> None:
     from yolo_engine.cli.train import conclude
     from yolo_engine.training.folder import RunFolder
-    from yolo_engine.training.run import Options, train
+    from yolo_engine.training.options import Options
+    from yolo_engine.training.run import run_training
 
     data, cfg, *start = map(Path, arguments.operands)
     folder = RunFolder(_folder(data_options(arguments), "backup"), prefix=f"{cfg.name.partition('.')[0]}_")
@@ -64,11 +65,14 @@ def run_train(arguments: Arguments, skips: Skips) -> None:
     resume = weights is not None and weights.resolve() == folder.last.resolve() and "-clear" not in arguments.flags
     if resume and not folder.results():
         raise InputError(f"{weights}: no such file; give the weights to start from, or none")
-    outcome = train(cfg, data, Options(weights, resume, out=folder.path, device=arguments.device, prefix=folder.prefix))
-    if outcome:
-        if outcome.state.step >= outcome.max_batches:
+    options = Options(
+        weights=weights, resume=resume, out=folder.path, device=arguments.device, prefix=folder.prefix, darknet=True
+    )
+    result = run_training(cfg, data, options)
+    if result.leads:
+        if result.step >= result.max_batches:
             _copy(folder.last, folder.final, [])
-        conclude(outcome)
+        conclude(result)
 
 
 def run_calc_anchors(arguments: Arguments, skips: Skips) -> None:
