@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from typer import Option
 
@@ -100,11 +100,14 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """`command` as Typer needs it: with a parameter for each field of its option groups."""
     groups: dict[str, type[OptionGroup]] = {}
     flat: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
         if isinstance(group := parameter.annotation, type) and issubclass(group, OptionGroup):
             groups[name] = group
+            types = get_type_hints(group, include_extras=True)
             flat += [
-                inspect.Parameter(field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+                inspect.Parameter(
+                    field.name, parameter.KEYWORD_ONLY, default=field.default, annotation=types[field.name]
+                )
                 for field in fields(group)
             ]
         else:

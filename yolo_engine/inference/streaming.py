@@ -111,7 +111,7 @@ class Overlap[T]:
         self._work, self._channels, self._batch_size = work, channels, batch_size
         self._lanes = ThreadPoolExecutor(lanes, "yolo_engine-lane")
         # Several lanes fill the cores, and each decodes its own images while they are fresh in its cache.
-        readers = min(batch_size, os.process_cpu_count() or 1)
+        readers = min(batch_size, os.cpu_count() or 1)
         self._readers = ThreadPoolExecutor(readers, "yolo_engine-read") if lanes == 1 else None
         self._waiting: deque[list[_Task]] = deque()
         self._taking = threading.Lock()
@@ -123,7 +123,7 @@ class Overlap[T]:
 
     def results(self, images: Images, on_error: ErrorHandler | None) -> Iterator[T]:
         """If `images` raises, that comes after the results of those that it gave."""
-        feeder = threading.Thread(None, self._feed, "yolo_engine-feed", [images], daemon=True, context=copy_context())
+        feeder = threading.Thread(None, copy_context().run, "yolo_engine-feed", [self._feed, images], daemon=True)
         feeder.start()
         try:
             while entry := self._order.get():

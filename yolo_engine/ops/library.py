@@ -5,15 +5,15 @@ module registers the operators, which a process must do before it loads an expor
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from yolo_engine.ops import checks, cpu, cuda, gpu
-from yolo_engine.ops.types import BoxBatch, Head, Rules, Size
+from yolo_engine.ops.types import KINDS, POINTS, BoxBatch, Head, Rules, Size
 
-_KINDS, _POINTS = (get_args(Head.__annotations__[name]) for name in ("kind", "point"))
+_KINDS, _POINTS = tuple(KINDS), tuple(POINTS)
 _LIBRARY = torch.library.Library("yolo_engine", "DEF")
 _OPERATORS = torch.ops.yolo_engine
 
