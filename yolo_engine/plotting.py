@@ -9,14 +9,17 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike, atomic_path
+from yolo_engine.files import PathLike
+from yolo_engine.writing import Kind, check_output, output_path
 
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
+_PLOT = Kind("a plot", rb"Matplotlib|\A%PDF-1.4\n%\xac\xdc \xab\xba")  # its signatures in each format
 
 
 def check_plot_path(path: PathLike) -> None:
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path}: a plot's name must end in one of {', '.join(_SUFFIXES)}")
+    check_output(path, _PLOT)
 
 
 @contextmanager
@@ -27,8 +30,9 @@ def figure(path: PathLike, width: float, height: float) -> Iterator[Figure]:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter of a script that the font lacks
         canvas = Figure((width, height), dpi=110, layout="constrained")
         yield canvas
-        with atomic_path(path) as draft:
-            canvas.savefig(draft)
+        with output_path(path, _PLOT) as draft:
+            signed = {"pil_kwargs": {"comment": "Matplotlib"}} if draft.suffix.lower() == ".jpg" else {}
+            canvas.savefig(draft, **signed)  # type: ignore[arg-type]
 
 
 def literal(text: str, limit: int = 28) -> str:

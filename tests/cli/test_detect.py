@@ -184,7 +184,7 @@ def test_a_full_disk_loses_nothing(cli, flags):
         status, _, err = cli("detect", "toy.cfg", *flags.split())
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert (status, "File too large" in err) == (2, True)
+    assert status == 2 and re.search(r"error: (o|out/\S+): File too large", err)
     assert files() == before
 
 
@@ -244,3 +244,55 @@ def test_a_mistake_gets_one_message_and_changes_nothing(cli, arguments, message)
 def test_a_flag_in_darknets_style_is_named(cli):
     status, _, err = cli("detect", "yolov3", "-thresh", "0.3")
     assert (status, "-thresh" in err, "detector" in err) == (2, True, True)
+
+
+def test_the_demonstration_shows_the_included_model_and_says_so_first(cli):
+    status, out, err = cli("detect", "cfg/yolov1.cfg")
+    assert (status, "person" in out, "yolov1-nano" in err.splitlines()[0]) == (0, True, True)
+    assert Path("detections/sample.jpg").is_file()
+
+
+@pytest.mark.parametrize("arguments", ["a", "--json -", "--result-json r.json", "--crops c", "--weights none.weights"])
+def test_no_other_model_stands_in_outside_the_demonstration(cli, arguments):
+    assert cli("detect", "cfg/yolov1.cfg", *arguments.split())[:2] == (2, "")
+
+
+def test_labels_and_scores_can_be_hidden(cli):
+    def ink(*flags):
+        cli("detect", "toy.cfg", "a", "--out", "x.jpg", *flags)
+        return (read_image("x.jpg")[:22] > 60).sum()
+
+    assert ink() > ink("--hide-scores") > ink("--hide-labels") == 0
+
+
+def test_new_crops_replace_all_of_an_earlier_run_but_those_that_were_moved(cli):
+    cli("detect", "toy.cfg", "a", "--conf", 0.001, "--crops", "out", "--out", "out")
+    cli("detect", "toy.cfg", "b/x.png", "--crops", "out")
+    next(Path("out/green").iterdir()).rename("out/red/sorted.jpg")
+    cli("detect", "toy.cfg", "a", "--crops", "out")
+    left = {name for name in files() if name.startswith("out/")}
+    assert left == {"out/x.jpg", "out/red/x.png_1.jpg", "out/red/x.png_1-2.jpg", "out/red/sorted.jpg"}
+
+
+def test_a_picture_that_cannot_be_saved_costs_only_itself(cli):
+    Path("out").mkdir()
+    Path("out/a").write_text("a file where a folder is needed")
+    status, _, err = cli("detect", "toy.cfg", "a", "b", "--out", "out", "--json", "found.json")
+    assert (status, "skipped the picture of a/x.png" in err) == (1, True)
+    assert len(sources(Path("found.json").read_text())) == 3 and Path("out/b/x.jpg").is_file()
+
+
+def test_control_characters_in_names_stay_text(cli):
+    Path("toy.names").write_text("\x1b[2Jred\ngreen\n")
+    Path("a/x.png").rename("a/\x1b]0;x\x07\n.png")
+    Path("a/bad\x1b[1m\r.png").touch()
+    _, out, err = cli("detect", "toy.cfg", "a")
+    assert (out + err).replace("\n", "").isprintable() and r"a/\x1b]0;x\x07\n.png" in out
+
+
+@pytest.mark.parametrize("text", ['{"images": [], "annotations": []}', '{"source": "my notes"}', '[{"frame_id": 1}]'])
+@pytest.mark.parametrize("option", ["--json", "--result-json"])
+def test_json_of_another_kind_survives(cli, option, text):
+    Path("mine.json").write_text(text)
+    assert cli("detect", "toy.cfg", "a", option, "mine.json").status == 2
+    assert Path("mine.json").read_text() == text

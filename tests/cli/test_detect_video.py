@@ -128,3 +128,14 @@ def test_a_stream_is_recorded_until_stopped_and_its_password_goes_nowhere(cli, s
             assert (status, len(lines())) == (130, 4 * run)  # appended
             assert PASSWORD[:4] not in out + err + str(files())
     assert [len(read_clip(path)[0]) for path in Path("out").iterdir()] == [4, 4]  # the first is not replaced
+
+
+def test_ctrl_c_replaces_no_complete_output(cli, signal_at):
+    arguments = "detect toy.cfg clip.MP4 --json found.json --result-json result.json --out out".split()  # noqa: SIM905
+    cli(*arguments)
+    before = files()
+    signal_at(5, signal.SIGINT)
+    assert cli(*arguments).status == 130
+    assert before.items() < files().items()
+    assert len(lines("found.partial.json")) == len(read_clip("out/clip.partial.mp4")[0]) == 5
+    assert len(json.loads(Path("result.partial.json").read_text())) == 5

@@ -15,8 +15,11 @@ from yolo_engine.darknet.architecture import Architecture
 from yolo_engine.darknet.layers.base import Arrays, Layer
 from yolo_engine.darknet.layers.learned import BatchNorm, Connected, Convolution
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+from yolo_engine.files import PathLike
+from yolo_engine.writing import Kind, check_output, output_path
 
+_WEIGHTS = Kind("weights", rb"\A(?:.\0\0\0){2}")  # a version's two small numbers
+_BACKBONE = Kind("a backbone", _WEIGHTS.signature + rb".{4}\0{4}")  # it has seen no images
 _FORMATS = {16: "<iiiI", 20: "<iiiQ"}
 _MAX_CLASSES = 2000  # in a file for other classes; the more are allowed, the likelier a match by chance
 _EPSILON = 1e-5  # which batch norm adds to a variance
@@ -102,8 +105,7 @@ def write_weights(
     architecture: Architecture, path: PathLike, header: Header, source: Callable[[int, str], np.ndarray]
 ) -> None:
     """Write `source(layer index, name)` for every array. The file appears only once it is whole."""
-    refuse_overwrite(path, [architecture.path])
-    with atomic_path(path) as draft, draft.open("wb") as file:
+    with output_path(path, _WEIGHTS, [architecture.path]) as draft, draft.open("wb") as file:
         file.write(struct.pack(_FORMATS[header.size], header.major, header.minor, header.revision, header.seen))
         for layer in architecture.layers:
             for name, shape in _stored(layer, header).items():
@@ -115,13 +117,13 @@ def cut_weights(architecture: Architecture, path: PathLike, out: PathLike, layer
     """Copy the first `layers` layers of a file as a backbone that has seen no images, like Darknet's `partial`."""
     if not 0 < layers <= len(architecture.layers):
         raise InputError(f"{architecture.path} has {len(architecture.layers)} layers, so {layers} cannot be kept")
-    refuse_overwrite(out, [architecture.path, path])
+    check_output(out, _BACKBONE, [architecture.path, path])
     header, offsets = check_weights(architecture, path, partial=True)
     kept = {index: span for index, span in _spans(architecture, header).items() if index < layers}
     if missing := kept.keys() - offsets.keys():
         raise InputError(f"{path} does not hold {architecture.layers[min(missing)]}; keep fewer layers")
     verify_values(architecture, path, Layout(header, {index: offsets[index] for index in kept}))
-    with Path(path).open("rb") as source, atomic_path(out) as draft, draft.open("wb") as file:
+    with Path(path).open("rb") as source, output_path(out, _BACKBONE) as draft, draft.open("wb") as file:
         file.write(struct.pack(_FORMATS[header.size], header.major, header.minor, header.revision, 0))
         for index, span in kept.items():
             source.seek(offsets[index])

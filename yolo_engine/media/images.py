@@ -91,7 +91,7 @@ def save_jpeg(picture: Image.Image, path: PathLike, comment: bytes = b"") -> Non
     # In memory first: given a file, Pillow takes the short write of a full disk for success.
     picture.save(encoded := BytesIO(), "JPEG", quality=90, comment=comment)
     with atomic_path(path) as draft:
-        draft.write_bytes(encoded.getbuffer())
+        draft.write_bytes(encoded.getvalue())
 
 
 def size_within(size: tuple[int, int], longest: int) -> tuple[int, int]:
