@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from pathlib import Path
 
 from PIL import Image
 
@@ -101,3 +102,9 @@ def unpack(archive, tmp_path_factory):
         with tarfile.open(archive) as tar:
             tar.extractall(folder, filter="data")
     return folder
+
+
+def labelled(image, rows="0 .5 .5 .2 .2"):
+    """An image with its YOLO labels, in `labels` if it lies in `images`."""
+    write(Path(str(image).replace("/images/", "/labels/")).with_suffix(".txt"), rows)
+    return write_image(image)

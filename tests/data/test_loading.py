@@ -110,6 +110,12 @@ def test_darknets_difficult_list(tmp_path):
     assert [sample.ignored.tolist() for sample in load_dataset(path, "valid")] == [[False, False], [False], [True]]
 
 
+def test_a_data_files_names_outrank_its_count(tmp_path, caplog):
+    samples.image_list(tmp_path)
+    assert_is_the_sample(load_dataset(write(tmp_path / "x.data", "train=list.txt\nclasses=80\nnames=classes.txt")))
+    assert "x.data:2: classes is 80" in caplog.text
+
+
 def test_yaml_names_stay_text(tmp_path):
     path = write(samples.data_yaml(tmp_path), "train: [images/train]\nnames: [no, 007]")
     assert load_dataset(path).names == ("no", "007")
@@ -120,7 +126,6 @@ def test_yaml_names_stay_text(tmp_path):
     [
         ("x.data", "train = nowhere.txt", r"x.data:1: train: cannot find nowhere.txt"),
         ("x.data", "names = classes.txt", "no image list"),
-        ("x.data", "train=list.txt\nclasses=3\nnames=classes.txt", r"x.data:2: classes is 3, but .* has 2"),
         ("x.txt", "images/a.jpg\n0 .5 .5 .1 .1", "x.txt:2: expected the path of an image"),
         ("x.txt", "", "found no images"),
         ("x.yaml", "train: images\nnames: [a", r"x.yaml:2: not valid YAML"),

@@ -7,7 +7,8 @@ from PIL import Image
 from tests.data.samples import write, write_image, yolo_folder
 from yolo_engine import InputError
 from yolo_engine.data import load_dataset
-from yolo_engine.data.yolo_labels import find_label, read_labels
+from yolo_engine.data.formats.yolo_labels import read_labels
+from yolo_engine.data.label_files import find_label
 
 
 def with_row(root, row):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from yolo_engine import InputError
 from yolo_engine.evaluation import Evaluator, coco, matching
-from yolo_engine.evaluation.classes import match_classes
+from yolo_engine.evaluation.class_matching import match_classes
 
 A, B, FAR = [0, 0, 10, 10], [20, 20, 30, 30], [90, 90, 99, 99]
 PROTOCOLS = ["voc", "voc07", "darknet", "coco"]

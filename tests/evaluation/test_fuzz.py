@@ -16,7 +16,7 @@ from tests.evaluation.test_saved import LINES
 from yolo_engine import InputError
 from yolo_engine.anchors import box_sizes, cluster
 from yolo_engine.data import load_dataset
-from yolo_engine.data.report import inspect
+from yolo_engine.data.inspection import inspect
 from yolo_engine.evaluation import score
 from yolo_engine.evaluation.evaluator import PROTOCOLS
 from yolo_engine.evaluation.export import write_coco, write_comp4

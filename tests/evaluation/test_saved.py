@@ -9,8 +9,8 @@ from tests.data.samples import FORMS, write
 from yolo_engine import InputError
 from yolo_engine.data import load_dataset
 from yolo_engine.evaluation import score
+from yolo_engine.evaluation.category_ids import category_ids
 from yolo_engine.evaluation.export import comp4_paths, write_coco, write_comp4
-from yolo_engine.evaluation.identities import category_ids
 from yolo_engine.evaluation.saved import read_detections
 
 
@@ -92,7 +92,6 @@ def result(category):
         ("x.jsonl", LINES.replace('"dog"', '"cat"', 1), "class 0 is both 'cat' and 'dog'"),
         ("x.jsonl", LINES.replace('"cat"', "null"), "class 1 has no name"),
         ("x.json", '[{"image_id": 1}]', "expected COCO results"),
-        ("x.json", result(0), "category_id 0"),
         ("x.json", result(18), "category_id 18"),
         ("comp4_det_test_cat.txt", "a .9 1 1 2 2\na 0,9 1 1 2 2", "cat.txt:2: expected"),
         ("comp4_det_test_yak.txt", "a .9 1 1 2 2", "no detected class"),
@@ -114,12 +113,12 @@ def test_cocos_80_classes_get_their_official_ids(tmp_path):
     assert np.take(category_ids(load_dataset(tmp_path), 80), [0, 11, 79]).tolist() == [1, 13, 90]
 
 
-def test_detections_on_a_turned_image_earn_a_notice(tmp_path, caplog):
+def test_detections_on_a_turned_image_are_refused(tmp_path, caplog):
     dataset = load_dataset(samples.voc_folder(tmp_path))
     read_detections(write(tmp_path / "found.jsonl", LINES), dataset)
     assert not caplog.text
-    read_detections(write(tmp_path / "found.jsonl", line("a.jpg", size=(20, 40))), dataset)
-    assert "another shape" in caplog.text
+    with pytest.raises(InputError, match="another shape"):
+        read_detections(write(tmp_path / "found.jsonl", line("a.jpg", size=(20, 40))), dataset)
 
 
 @pytest.mark.parametrize("name", ["found.jsonl", "coco.json", "comp4_det_test_dog.txt"])

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from yolo_engine.anchors.grid import GridLoss
     from yolo_engine.darknet import Architecture
     from yolo_engine.data import Dataset
-    from yolo_engine.data.report import Report
+    from yolo_engine.data.inspection import Inspection
+
+_MOST_ALIKE = 20  # problems of one kind that are listed one by one
 
 
 def run(
@@ -25,7 +27,7 @@ def run(
     """List a dataset's problems, class counts and box sizes. Exits 1 if any problem is an error."""
     from yolo_engine.darknet import Architecture
     from yolo_engine.data import list_splits, load_dataset
-    from yolo_engine.data.report import inspect
+    from yolo_engine.data.inspection import inspect
 
     architecture = Architecture.from_cfg(cfg) if cfg else None
     classes = architecture.classes if architecture and architecture.heads else None
@@ -64,8 +66,9 @@ def _grid_loss(dataset: Dataset, architecture: Architecture) -> GridLoss | None:
         return None
 
 
-def _print_report(dataset: Dataset, report: Report, loss: GridLoss | None, cfg: str | None) -> None:
-    from yolo_engine.data.report import PERCENTILES
+def _print_report(dataset: Dataset, report: Inspection, loss: GridLoss | None, cfg: str | None) -> None:
+    from yolo_engine.data.inspection import PERCENTILES
+    from yolo_engine.data.problems import condense
 
     print(f"{dataset}: {report.images} images, {report.boxes} boxes, {len(report.classes)} classes")
     print(f"Label files: {report.missing_labels} missing, {report.empty_labels} empty")
@@ -82,7 +85,7 @@ def _print_report(dataset: Dataset, report: Report, loss: GridLoss | None, cfg: 
         if loss.unmasked:
             print(f"and {loss.unmasked} more whose best anchor is in no head's mask")
         print()
-    for problem in sorted(report.problems, key=lambda problem: problem.fatal):
+    for problem in sorted(condense(report.problems, _MOST_ALIKE), key=lambda problem: problem.fatal):
         print(f"{problem.where}: {'error' if problem.fatal else 'warning'}: {problem.message}")
     errors = sum(problem.fatal for problem in report.problems)
     print(f"Errors: {errors}. Warnings: {len(report.problems) - errors}.\n")

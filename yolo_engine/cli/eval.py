@@ -3,23 +3,12 @@
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from yolo_engine.cli.common import (
-    Data,
-    Device,
-    Fit,
-    Json,
-    Names,
-    RuntimeName,
-    Size,
-    Weights,
-    parse_size,
-    print_table,
-    write_json,
-)
+from yolo_engine.cli.common import Data, Json, print_table, write_json
+from yolo_engine.cli.options import ModelOptions
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, refuse_overwrite
 
@@ -40,10 +29,14 @@ class Protocol(StrEnum):
 def run(
     data: Data,
     cfg: Annotated[str | None, typer.Option(help="The model to score: a .cfg file or a bundled name.")] = None,
-    weights: Weights = None,
-    names: Names = None,
+    *,
+    model: ModelOptions,
     detections: Annotated[
         Path | None, typer.Option(help="Score these instead: JSON Lines, COCO results, or comp4 files or their folder.")
+    ] = None,
+    category_ids: Annotated[
+        Literal["dataset", "darknet", "from-1", "from-0"] | None,
+        typer.Option(help="How COCO results number their classes. By default it is worked out."),
     ] = None,
     split: Annotated[str | None, typer.Option(help="By default val, or else test.")] = None,
     protocol: Annotated[Protocol | None, typer.Option(help="By default coco for COCO data, or else voc.")] = None,
@@ -54,16 +47,13 @@ def run(
         float | None, typer.Option(help="Keep scores above this. By default 0.005, or all saved detections.")
     ] = None,
     iou: Annotated[float | None, typer.Option(help="The model's NMS threshold. By default 0.45.")] = None,
-    fit: Annotated[Fit | None, typer.Option(help="How images are resized. By default as the cfg says.")] = None,
-    size: Size = None,
-    runtime: RuntimeName = None,
-    device: Device = None,
     plots: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw curves and the error breakdown.")] = None,
     save_coco: Annotated[Path | None, typer.Option(metavar="FILE", help="Write COCO results.")] = None,
     save_voc: Annotated[Path | None, typer.Option(metavar="DIR", help="Write VOC comp4 files.")] = None,
     json_target: Json = None,
 ) -> None:
     """Score a model, or saved detections, against a dataset's labels."""
+    from yolo_engine.darknet import read_names
     from yolo_engine.distributed import join_team
     from yolo_engine.evaluation import export, saved
     from yolo_engine.evaluation.evaluator import checked_thresholds
@@ -71,50 +61,41 @@ def run(
 
     if (cfg is None) == (detections is None):
         raise InputError("give either --cfg, to score a model, or --detections, to score saved results")
-    if detections and any(option is not None for option in (weights, names, iou, fit, size, runtime, device)):
-        raise InputError(
-            "--weights, --names, --iou, --fit, --size, --runtime and --device need --cfg; "
-            "the IoU of a hit is --match-iou"
-        )
+    unused = [flag for flag in (*model.given(), *(["--iou"] if iou is not None else [])) if flag != "--names"]
+    if detections and unused:
+        raise InputError(f"{', '.join(unused)}: the model's options need --cfg; the IoU of a hit is --match-iou")
     if conf is not None and not 0 <= conf <= 1:
         raise InputError(f"--conf is a score from 0 to 1, not {conf:g}")
-    input_size, thresholds = parse_size(size), None if match_iou is None else _parse_thresholds(match_iou)
+    thresholds = None if match_iou is None else _parse_thresholds(match_iou)
     skipped: list[object] = []
 
     def skip(source: object, error: InputError) -> None:
         skipped.append(source)
         notice(f"skipped {error}; its objects count as missed")
 
-    with join_team(device) as team, team.one_voice():
+    with join_team(model.device) as team, team.one_voice():
         dataset = _open(data, split)
         rules = protocol.value if protocol else default_protocol(dataset)
         checked_thresholds(rules, thresholds)
         dataset.verify(images=cfg is not None)
         inputs: list[PathLike] = [
             *dataset.files(),
-            *(file for file in (weights, names) if file),
+            *(file for file in (model.weights, model.names) if file),
             *([cfg] if cfg else []),
         ]
         inputs += saved.detection_files(detections) if detections else []
         _check_outputs([save_coco, None if json_target == "-" else json_target], [plots, save_voc], inputs)
         if cfg is not None:
-            from yolo_engine.inference import Detector
-
-            detector = Detector(
-                cfg,
-                weights,
-                names=names,
-                fit=fit and fit.value,
-                size=input_size,
-                runtime=runtime,
-                device=team.device,
-            )
+            detector = model.detector(cfg, device=team.device)
+            inputs += detector.files
             conf, iou = CONF if conf is None else conf, NMS_IOU if iou is None else iou
             predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skip, team=team)
     if not team.leads:
         return
     if detections:
-        predictions = saved.read_detections(detections, dataset)
+        predictions = saved.read_detections(
+            detections, dataset, read_names(model.names) if model.names else None, category_ids
+        )
         predictions = predictions if conf is None else predictions.where(predictions.scores > conf)
     evaluation = score(predictions, dataset, rules, thresholds)
 
@@ -123,7 +104,7 @@ def run(
     if json_target:
         write_json(json_target, evaluation.to_json() | {"split": dataset.split, "skipped": skipped})
     if save_coco:
-        export.write_coco(save_coco, predictions, dataset)
+        export.write_coco(save_coco, predictions, dataset, category_ids)
     if save_voc:
         for path in export.comp4_paths(save_voc, predictions.names):
             refuse_overwrite(path, inputs)

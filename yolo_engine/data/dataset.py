@@ -1,22 +1,19 @@
 """The one dataset type."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from yolo_engine.data.labels import Labels, Problem
+from yolo_engine.data.labels import Labels
+from yolo_engine.data.problems import Problem, listing, refuse
 from yolo_engine.errors import InputError, notice
 from yolo_engine.media.images import image_size
 from yolo_engine.progress import track
-
-_PROBLEMS_SHOWN = 10
-_SHAPE_SLACK = 0.02  # a resized copy of an image keeps its shape to within this
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +31,14 @@ class Dataset:
     """Images and their labels. Labels are read when first needed, and no image is decoded."""
 
     source: Path
-    format: Literal["yolo", "voc", "coco"]
+    format: str  # such as "yolo", "voc" or "coco"
     paths: Sequence[str]  # of the images
     reader: Callable[[], Labels]
     index_files: Sequence[Path] = ()  # lists, names and the like
     coco_image_ids: Sequence[int | str] | None = None
     coco_category_ids: Sequence[int] | None = None
     split: str | None = None
+    leftovers: Callable[[], Sequence[str]] = list  # finds the labelled images that belong to no split
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -65,6 +63,11 @@ class Dataset:
     def named(self) -> bool:
         return self.unchecked_labels.named
 
+    @property
+    def classes(self) -> tuple[str, ...] | int:
+        """The classes as `map_classes` takes them: their names or, if they have none, their count."""
+        return self.names if self.named else len(self.names)
+
     @cached_property
     def unchecked_labels(self) -> Labels:
         """The labels, whatever problems they have."""
@@ -74,10 +77,30 @@ class Dataset:
     def labels(self) -> Labels:
         """The labels, refused if any is faulty, so that an object never turns into background."""
         labels = self.unchecked_labels
-        _refuse([problem for problem in labels.problems if problem.fatal])
+        refuse(labels.problems)
         if not len(labels.boxes):
             raise InputError(f"{self}: {self.no_labels_message()}")
         return labels
+
+    def subset(self, indices: Sequence[int] | np.ndarray, split: str | None = None) -> Dataset:
+        """Some of the images, in the dataset's order and with all its classes. `split` is what to call them."""
+        images = np.unique(np.asarray(indices, np.int64))
+        paths, ids = [self.paths[index] for index in images], self.coco_image_ids
+        return replace(
+            self,
+            paths=paths,
+            reader=partial(self.unchecked_labels.subset, images, paths),
+            coco_image_ids=None if ids is None else [ids[index] for index in images],
+            split=split or self.split,
+            leftovers=list,
+        )
+
+    def leftover_problems(self) -> list[Problem]:
+        folders = Counter(map(os.path.dirname, self.leftovers()))
+        return [
+            Problem(folder, f"has labelled images that belong to no split, and are not used: {count}", False)
+            for folder, count in folders.items()
+        ]
 
     def no_labels_message(self) -> str:
         labels = self.unchecked_labels
@@ -86,21 +109,21 @@ class Dataset:
             hint = f"; nor is there an image {labels.missing[0]}, so correct the paths in the list"
         elif labels.missing and self.format == "yolo":
             hint = "; each image needs a .txt of its name, beside it or in a `labels` folder that mirrors `images`"
-            hint += ". For VOC or COCO labels, name the folder that holds the XML, or the .json"
+            hint += ". For labels in XML, JSON or CSV, name the folder that holds them and the images"
         return f"no labels at all ({len(labels.missing)} label files missing, {labels.empty} empty){hint}"
 
     def verify(self, *, classes: int | None = None, images: bool = True) -> None:
         """Report faults before work starts: raise `InputError` for fatal ones, and give notice of the rest.
 
-        `classes` is the model's count, which no label may pass. With `images`, every image file must exist.
+        `classes` is the model's count, which no label's class may reach. With `images`, every image file must exist.
         """
         labels = self.labels
         if classes is not None:
             self.refuse_classes_from(classes)
         if images:
-            _refuse([Problem(path, "no such image") for path in self.paths if not os.path.isfile(path)])  # noqa: PTH113
-        if labels.problems:
-            notice(_listing(labels.problems))
+            refuse([Problem(path, "no such image") for path in self.paths if not os.path.isfile(path)])  # noqa: PTH113
+        if warnings := [*labels.problems, *self.leftover_problems()]:
+            notice(listing(warnings))
         if labels.no_area:
             notice(f"{self}: boxes skipped for having no area: {labels.no_area}")
         if labels.missing:
@@ -119,7 +142,7 @@ class Dataset:
             )
 
     def refuse_classes_from(self, count: int) -> None:
-        _refuse(list(islice(self.classes_from(count), _PROBLEMS_SHOWN)))
+        refuse(list(self.classes_from(count)))
 
     @cached_property
     def image_sizes(self) -> np.ndarray:
@@ -133,23 +156,6 @@ class Dataset:
         """Every file that belongs to the dataset, none of which an output may replace."""
         yield from (self.source, *self.index_files)
         yield from (*self.unchecked_labels.files, *self.paths)
-
-
-def same_shape(first: Sequence[float], second: Sequence[float]) -> bool:
-    """Whether one width and height could be a resized copy of the other."""
-    return abs(first[0] / first[1] * second[1] / second[0] - 1) <= _SHAPE_SLACK
-
-
-def _refuse(problems: Sequence[Problem]) -> None:
-    if problems:
-        raise InputError(_listing(problems))
-
-
-def _listing(problems: Sequence[Problem]) -> str:
-    lines = [str(problem) for problem in problems[:_PROBLEMS_SHOWN]]
-    if len(problems) > _PROBLEMS_SHOWN:
-        lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more; `yolo-engine check` lists them all")
-    return "\n".join(lines)
 
 
 Splits = dict[str | None, Callable[[], Dataset]]

@@ -1,14 +1,14 @@
 """A dataset's boxes as columns, and the rules that every format's boxes must meet."""
 
-import re
 from array import array
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
+from yolo_engine.data.orientation import UPRIGHT, find_turns, turn_boxes
+from yolo_engine.data.problems import Problem
 from yolo_engine.errors import InputError
 
 MAX_CLASSES = 100_000
@@ -16,23 +16,6 @@ _CENTRE_SLACK = 0.01  # rounding can push the centre of a box at the edge a litt
 _LARGEST_FRACTION = 2  # an unclipped box can outgrow its image, but not by this factor
 _LARGEST_IN_PIXELS = 100  # of the image's side. Pixels cannot be the wrong unit, so only nonsense is refused
 _SMALLEST_FRACTION = 1e-9  # a thinner box is a rounding error
-
-
-class Problem(NamedTuple):
-    """Something wrong at `where`, a file and line. A `fatal` one stops every command but `check`."""
-
-    where: str
-    message: str
-    fatal: bool = True
-
-    @classmethod
-    def from_error(cls, error: Exception, file: str) -> Problem:
-        """The problem that an error about `file` describes, without saying the file's name twice."""
-        found = re.match(rf"({re.escape(file)}(?::\d+)?): (.*)", str(error), re.DOTALL)
-        return cls(found[1], found[2]) if found else cls(file, str(error))
-
-    def __str__(self) -> str:
-        return f"{self.where}: {self.message}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +29,8 @@ class Labels:
     class_ids: np.ndarray  # [N] int64
     ignored: np.ndarray  # [N] bool: difficult or crowd
     areas: np.ndarray  # [N] COCO's `area`, which measures the mask, or NaN
-    image_sizes: np.ndarray  # [I, 2] width and height as the labels state them, or 0
+    image_sizes: np.ndarray  # [I, 2] width and height as the labels state them but upright, or 0
+    turns: np.ndarray  # [I] the EXIF orientation by which an image's labels were turned, or UPRIGHT
     files: Sequence[str]  # the label files found
     missing: Sequence[str]  # images with no label file
     empty: int  # images whose label file lists no object
@@ -67,12 +51,36 @@ class Labels:
         """Where one image's boxes are in the columns."""
         return slice(self._starts[image], self._starts[image + 1])
 
+    def subset(self, images: np.ndarray, paths: Sequence[str]) -> Labels:
+        """The labels of some `images`, ascending, whose files are `paths`. Errors stay, and warnings do not."""
+        rows = np.isin(self.image_ids, images)
+        columns = {name: getattr(self, name)[rows] for name in ("boxes", "class_ids", "ignored", "areas", "places")}
+        missing = sorted(set(self.missing).intersection(paths))
+        return replace(
+            self,
+            **columns,
+            image_ids=np.searchsorted(images, self.image_ids[rows]),
+            image_sizes=self.image_sizes[images],
+            turns=self.turns[images],
+            missing=missing,
+            empty=len(images) - len(np.unique(self.image_ids[rows])) - len(missing),
+            no_area=0,
+            problems=[problem for problem in self.problems if problem.fatal],
+            locate=partial(_locate_in_whole, self.locate, images),
+        )
+
+
+def _locate_in_whole(locate: Callable[[int, int], str], images: np.ndarray, image: int, place: int) -> str:
+    return locate(int(images[image]), place)
+
 
 class LabelCollector:
     """Takes a reader's boxes one at a time, then checks them all at once."""
 
-    def __init__(self, images: int) -> None:
-        self.image_sizes = np.zeros((images, 2))  # left at 0, the image's boxes are fractions; otherwise pixels
+    def __init__(self, images: Sequence[str]) -> None:
+        self.images = images
+        self.absent = 0  # of the images: known only from a label file
+        self.image_sizes = np.zeros((len(images), 2))  # left at 0, the image's boxes are fractions; otherwise pixels
         self.files: list[str] = []
         self.missing: list[str] = []
         self.empty = 0
@@ -84,6 +92,21 @@ class LabelCollector:
     ) -> None:
         """Record corners. `place` is whatever number lets the reader find the box in its file again."""
         self._rows.fromlist([image, place, class_id, ignored, area, *box])
+
+    @property
+    def most_are_missing(self) -> bool:
+        return 2 * len(self.missing) > len(self.images) - self.absent
+
+    def note_unmatched(self, files: Sequence[str], rule: str) -> None:
+        """Report label files that belong to no image. If most images have none, these were meant for them."""
+        if files and self.most_are_missing:
+            message = (
+                f"belongs to no image (label files like it: {len(files)}), while {len(self.missing)} of "
+                f"{len(self.images) - self.absent} images have no labels, such as {self.missing[0]}; {rule}"
+            )
+            self.problems.append(Problem(files[0], message))
+        else:
+            self.problems += [Problem(file, "belongs to no image, so it is not read", False) for file in files]
 
     def finish(self, names: Sequence[str] | int | None, locate: Callable[[int, int], str]) -> Labels:
         """`names` may be just a class count, or unknown. `locate(image, place)` gives a box's file and line."""
@@ -108,20 +131,22 @@ class LabelCollector:
         class_ids = rows[kept, 2].astype(np.int64)
         if names is None:
             names = int(class_ids.max(initial=-1)) + 1
+        turns, misshapen = find_turns(self.images, self.image_sizes)
         return Labels(
             names=tuple(map(str, range(names))) if isinstance(names, int) else tuple(names),
             named=not isinstance(names, int),
             image_ids=image_ids[kept],
-            boxes=boxes[kept],
+            boxes=turn_boxes(boxes[kept], turns[image_ids[kept]]),
             class_ids=class_ids,
             ignored=rows[kept, 3] > 0,
             areas=rows[kept, 4],
-            image_sizes=self.image_sizes,
+            image_sizes=np.where((turns == UPRIGHT)[:, None], self.image_sizes, self.image_sizes[:, ::-1]),
+            turns=turns,
             files=self.files,
             missing=self.missing,
             empty=self.empty,
             no_area=no_area,
-            problems=self.problems,
+            problems=self.problems + misshapen,
             places=rows[kept, 1].astype(np.int64),
             locate=locate,
         )

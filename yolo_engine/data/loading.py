@@ -1,66 +1,74 @@
-"""Telling which form a dataset has, and choosing a split of it."""
+"""Telling which format a dataset has, and choosing a split of it."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolo_engine.data import coco, voc, yolo_layouts
 from yolo_engine.data.dataset import Dataset, Splits
-from yolo_engine.data.paths import visible
-from yolo_engine.errors import InputError
+from yolo_engine.data.descriptions import description_in
+from yolo_engine.data.formats import FORMATS
+from yolo_engine.data.paths import Location, visible
+from yolo_engine.data.splits import split_role, splits_for
+from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
 
-_VALIDATION = ("val", "valid", "validation")
-_BY_SUFFIX = {
-    ".data": yolo_layouts.data_file_splits,
-    ".yaml": yolo_layouts.yaml_splits,
-    ".yml": yolo_layouts.yaml_splits,
-    ".json": coco.splits,
-}
+_PARTS = ("images", "jpegimages", "annotations", "labels", "data")
 
 
-def load_dataset(path: PathLike, split: str | None = None) -> Dataset:
-    """Open a .data file, image list, YOLO folder, data.yaml, VOC folder or COCO .json.
+def load_dataset(path: PathLike, split: str | None = None, *, working_folder_first: bool = False) -> Dataset:
+    """Open a dataset in any of the `FORMATS`.
 
-    With no `split`, a divided dataset gives `train`, or else `trainval`, or else its first.
-    `val`, `valid` and `validation` stand for one another.
+    With no `split`, a divided dataset gives `train`, or else `trainval`, or else its first that is not held out.
+    A split is found in any case or spelling: `val`, `valid` and `Validation` stand for one another.
+    With `working_folder_first`, relative paths in Darknet's files start from the working folder if they fit there.
     """
-    splits = _splits(Path(path))
+    splits = _splits(Path(path), working_folder_first)
     names = [name for name in splits if name]
     if split is None:
-        split = _first_of(("train", "trainval"), names) or next(iter(splits))
+        held_out = (*splits_for("val", names), *splits_for("test", names))
+        others = [name for name in names if name not in held_out]
+        split = _first(splits_for("train", names) or splits_for("trainval", names) or others or names, path)
     elif split not in splits:
-        found = _first_of(_VALIDATION if split in _VALIDATION else [split], names)
-        if found is None:
+        role = None if split[-1:].isdigit() else split_role(split)  # val2014 is not val2017
+        found = [name for name in names if name.lower() == split.lower()] or (splits_for(role, names) if role else [])
+        if not found:
             choice = f"choose from {', '.join(names)}" if names else "it is not divided, so name none"
             raise InputError(f"{path} has no split {split!r}; {choice}")
-        split = found
+        split = _first(found, path)
     dataset = splits[split]()
     dataset.split = split
     return dataset
 
 
-def list_splits(path: PathLike) -> list[str]:
+def list_splits(path: PathLike, *, working_folder_first: bool = False) -> list[str]:
     """The names of a dataset's splits: none if it is not divided."""
-    return [name for name in _splits(Path(path)) if name]
+    return [name for name in _splits(Path(path), working_folder_first) if name]
 
 
-def validation_split(path: PathLike) -> str | None:
+def validation_split(path: PathLike, *, working_folder_first: bool = False) -> str | None:
     """The split that is held out from training: `val` under any spelling, or else `test`, or else None."""
-    return _first_of((*_VALIDATION, "test"), list_splits(path))
+    names = list_splits(path, working_folder_first=working_folder_first)
+    return _first(splits_for("val", names) or splits_for("test", names), path)
 
 
-def _first_of(wanted: Sequence[str], names: Sequence[str]) -> str | None:
-    """Case and a trailing year, as in val2017, do not count."""
-    return next((name for want in wanted for name in names if name.lower().rstrip("0123456789") == want), None)
+def _first(fitting: Sequence[str], path: PathLike) -> str | None:
+    if len(fitting) > 1:
+        notice(f"{path}: taking the split {fitting[0]}, and leaving out {', '.join(fitting[1:])}")
+    return next(iter(fitting), None)
 
 
-def _splits(path: Path) -> Splits:
+def _splits(path: Path, working_folder_first: bool) -> Splits:
     if not os.path.exists(path):  # noqa: PTH110
         raise InputError(f"{path}: no such file or folder")
-    if not path.is_dir():
-        return _BY_SUFFIX.get(path.suffix.lower(), yolo_layouts.list_splits)(path)
-    for pattern in ("data.yaml", "dataset.yaml", "*.data"):
-        if len(described := visible(path, pattern)) == 1:
-            return _splits(described[0])
-    return voc.folder_splits(path) or coco.folder_splits(path) or yolo_layouts.folder_splits(path)
+    if path.is_dir() and (inner := description_in(path) or _only_subfolder(path)):
+        return _splits(inner, working_folder_first)
+    location = Location(path, working_folder_first)
+    return next(splits for find_splits in FORMATS if (splits := find_splits(location)))
+
+
+def _only_subfolder(folder: Path) -> Path | None:
+    """The folder that an archive was wrapped in."""
+    held = [place for place in visible(folder, "*") if place.name != "__MACOSX"]
+    if len(held) != 1 or not held[0].is_dir() or held[0].is_symlink():
+        return None
+    return None if held[0].name.lower() in _PARTS or split_role(held[0].name) else held[0]

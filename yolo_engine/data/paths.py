@@ -1,11 +1,12 @@
-"""Finding the files that a dataset mentions."""
+"""Looking through a dataset's folders and lists."""
 
 # Images are handled as strings: pathlib would double the time taken over a large dataset.
-# ruff: noqa: PTH100, PTH109, PTH111, PTH117, PTH118, PTH122
+# ruff: noqa: PTH100, PTH122
 
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from yolo_engine.data.limits import MAX_LARGE_FILE, refuse_large
@@ -14,36 +15,23 @@ from yolo_engine.files import read_text, visible_files
 from yolo_engine.media.gallery import is_annotated
 from yolo_engine.media.images import IMAGE_SUFFIXES
 
-SPLIT_NAME = re.compile(r"(train|trainval|val|valid|validation|test)\d*", re.IGNORECASE)
-_NAMES_FILES = ("classes.txt", "_darknet.labels", "labels.txt")
 
+@dataclass(frozen=True)
+class Location:
+    """The file or folder that a user gave as a dataset."""
 
-class Resolver:
-    """Resolves the relative paths written in one file.
+    path: Path
+    working_folder_first: bool = False  # for the relative paths in it, as Darknet's command lines need
 
-    Darknet reads them from its working folder, which is nearly always the file's folder or one above it. So those
-    are tried, nearest first, and then the working folder. Last comes the path without its first folder, since CVAT
-    writes a `data/` and Roboflow a `../` that their archives lack.
-    """
+    @cached_property
+    def suffix(self) -> str | None:
+        """A file's suffix in lower case, or None for a folder."""
+        return None if self.path.is_dir() else self.path.suffix.lower()
 
-    def __init__(self, folder: Path, exists: Callable[[str], bool] = os.path.exists) -> None:
-        folder = Path(os.path.abspath(folder))
-        self._folder = str(folder)
-        self._bases = [self._folder, *map(str, folder.parents), os.getcwd()]
-        self._exists = exists
-
-    def __call__(self, written: str) -> str:
-        """The path found or, failing that, the likeliest one."""
-        written = written.strip('"').replace("\\", "/")
-        written = written if "\0" in written else os.path.expanduser(written)
-        for index, base in enumerate(self._bases):
-            if self._exists(path := os.path.normpath(os.path.join(base, written))):
-                self._bases.insert(0, self._bases.pop(index))  # a list's other lines will start from here too
-                return path
-        shortened = os.path.normpath(os.path.join(self._folder, written.partition("/")[2] or written))
-        if not os.path.isabs(written) and self._exists(shortened):
-            return shortened
-        return os.path.normpath(os.path.join(self._bases[0], written))
+    @cached_property
+    def files(self) -> list[str]:
+        """All that a folder holds, listed once for every format that looks."""
+        return files_under(self.path)
 
 
 def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
@@ -58,34 +46,26 @@ def is_image(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
-def images_under(folder: str | Path, labelled: Callable[[str], object]) -> list[str]:
-    """The images in a folder and below, sorted. Links are followed once.
-
-    Hidden files and folders are left out, and so are pictures that `detect` drew, unless they are `labelled`:
-    they would pass for background.
-    """
-    found = list(filter(is_image, visible_files(os.path.abspath(folder), set())))
-    originals = [image for image in found if labelled(image) or not is_annotated(Path(image))]
-    if len(originals) < len(found):
-        notice(f"{folder}: leaving out {len(found) - len(originals)} picture(s) that `detect` drew")
-    return sorted(originals)
+def without_suffix(path: str) -> str:
+    return os.path.splitext(path)[0]
 
 
-def split_folders(folder: Path) -> list[Path]:
-    """The subfolders that are named like a split."""
-    return [place for place in visible(folder, "*") if SPLIT_NAME.fullmatch(place.name) and place.is_dir()]
+def files_under(folder: str | Path) -> list[str]:
+    """The files in a folder and below that are not hidden, sorted, with absolute paths. Links are followed once."""
+    return sorted(visible_files(os.path.abspath(folder), set()))
+
+
+def originals(files: Iterable[str], labelled: Callable[[str], object]) -> list[str]:
+    """The images among `files`, less those that `detect` drew, which would pass for background unless `labelled`."""
+    kept: list[str] = []
+    drawn: list[str] = []
+    for image in filter(is_image, files):
+        (kept if labelled(image) or not is_annotated(Path(image)) else drawn).append(image)
+    if drawn:
+        notice(f"leaving out {len(drawn)} picture(s) that `detect` drew, such as {drawn[0]}")
+    return kept
 
 
 def visible(folder: Path, pattern: str) -> list[Path]:
-    """The matches in `folder`, sorted, less hidden ones such as macOS's `._` files."""
-    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
-
-
-def names_file_in(*folders: Path) -> Path | None:
-    """The first folder's only .names file, or its class list under a name that labelling tools use."""
-    for folder in folders:
-        only = found if len(found := visible(folder, "*.names")) == 1 else []
-        for path in (*only, *(folder / name for name in _NAMES_FILES)):
-            if path.is_file():
-                return path
-    return None
+    """The matches in `folder` in any case, sorted, less hidden ones such as macOS's `._` files."""
+    return sorted(path for path in folder.glob(pattern, case_sensitive=False) if not path.name.startswith("."))

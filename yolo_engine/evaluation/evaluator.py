@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_engine.errors import InputError
 from yolo_engine.evaluation import coco
-from yolo_engine.evaluation.classes import similarity_groups
+from yolo_engine.evaluation.class_matching import similarity_groups
 from yolo_engine.evaluation.matching import Found, Overlaps, Truths, error_kinds, judge, measure
 from yolo_engine.evaluation.precision import average_precision, best_f1, precision_at
 from yolo_engine.evaluation.results import ERROR_KINDS, RECALL_STEPS, ClassScore, Evaluation

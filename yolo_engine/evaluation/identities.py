@@ -1,4 +1,4 @@
-"""How result files refer to a dataset's images and classes."""
+"""How result files refer to a dataset's images."""
 
 import os
 import re
@@ -6,23 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from yolo_engine.data import Dataset
 from yolo_engine.errors import InputError
-
-T = TypeVar("T")
-
-_COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
-
-
-def category_ids(dataset: Dataset, classes: int) -> Sequence[int]:
-    """Each class's COCO id: the dataset's own, the official ones if it names COCO's classes, or else from 1 up."""
-    if dataset.coco_category_ids is not None:
-        return dataset.coco_category_ids
-    if len(dataset.names) == 80 and (dataset.names[0], dataset.names[-1]) == ("person", "toothbrush"):
-        return _COCO_CATEGORIES
-    return range(1, classes + 1)
 
 
 def image_stems(dataset: Dataset) -> list[str]:

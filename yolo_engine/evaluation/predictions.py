@@ -3,17 +3,18 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from yolo_engine.data import Dataset
-from yolo_engine.data.dataset import same_shape
+from yolo_engine.data.classes import are_numbers
+from yolo_engine.data.orientation import same_shape, turn_boxes
 from yolo_engine.distributed import Team
-from yolo_engine.errors import InputError, notice
-from yolo_engine.evaluation.classes import are_numbers, match_classes
+from yolo_engine.errors import InputError
+from yolo_engine.evaluation.class_matching import match_classes
 from yolo_engine.evaluation.evaluator import Evaluator, checked_thresholds
 from yolo_engine.evaluation.matching import Found
 from yolo_engine.evaluation.results import Evaluation
@@ -43,6 +44,13 @@ class Predictions:
     def where(self, keep: np.ndarray) -> Predictions:
         columns = (self.image_ids, self.boxes, self.scores, self.class_ids)
         return Predictions(self.names, self.image_sizes, *(column[keep] for column in columns))
+
+    def turned(self, dataset: Dataset, *, back: bool = False) -> Predictions:
+        """From the pixels that the labels were made on to the upright images', or `back`."""
+        images = self.image_ids
+        return replace(
+            self, boxes=turn_boxes(self.boxes, dataset.labels.turns[images], self.image_sizes[images], back=back)
+        )
 
     def by_image(self) -> Iterator[Found]:
         order = np.argsort(self.image_ids, kind="stable")
@@ -90,7 +98,7 @@ def predict(
     """
     if are_numbers(dataset.names):
         dataset.refuse_classes_from(len(detector.names))
-    names, class_numbers = match_classes(detector.names, dataset.names)
+    names, class_numbers = match_classes(detector.names, dataset.classes)
     team, paths, seen = team or Team(), dataset.paths, {}
     team.agree([*detector.names, *map(os.path.basename, paths)])
     stream = partial(detector.stream, conf=conf, iou=iou, clip=protocol != "darknet")
@@ -129,9 +137,9 @@ def reconcile_sizes(
         if not same_shape(sizes[index], size):
             reshaped.append(dataset.paths[index])
     if reshaped:
-        notice(
+        raise InputError(
             f"{len(reshaped)} images, such as {reshaped[0]}, were detected in another shape than they are labelled in; "
-            "their boxes are stretched to fit, which is wrong if the image was turned or cropped"
+            "detect on the dataset's own images, neither turned nor cropped"
         )
     return sizes, scales
 

@@ -4,6 +4,7 @@ import math
 import re
 from array import array
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -13,19 +14,21 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from yolo_engine.data import Dataset
-from yolo_engine.data.coco import Side
+from yolo_engine.data.classes import are_numbers, by_name, canonical
 from yolo_engine.data.json_files import parse_json, read_json_text
 from yolo_engine.data.labels import MAX_CLASSES
 from yolo_engine.data.paths import numbered_lines, visible
 from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation import identities
-from yolo_engine.evaluation.classes import are_numbers, canonical, match_names
+from yolo_engine.evaluation.category_ids import Numbering, read_categories
+from yolo_engine.evaluation.class_matching import match_detected
 from yolo_engine.evaluation.predictions import Predictions, reconcile_sizes
 from yolo_engine.files import PathLike
 
 _COMP4_STEM = re.compile(r"comp\d+_(?:.*?_)??det_[^_]+_(.+)")
 _FARTHEST = 1e12  # pixels; it keeps areas finite
 _Number = Annotated[float, Meta(gt=-_FARTHEST, lt=_FARTHEST)]
+_Side = Annotated[float, Meta(ge=1, lt=1e9)]
 
 
 class _Result(Struct, gc=False):
@@ -44,8 +47,8 @@ class _Detection(Struct, gc=False):
 
 class _Line(Struct):
     source: str
-    width: Side
-    height: Side
+    width: _Side
+    height: _Side
     detections: list[_Detection]
 
 
@@ -59,15 +62,22 @@ def detection_files(path: Path) -> list[Path]:
     return [file for file in files if _COMP4_STEM.fullmatch(file.stem)] or files
 
 
-def read_detections(path: PathLike, dataset: Dataset) -> Predictions:
-    """Read detections on `dataset`. Those on other images, or of classes that it lacks, are left out with a notice."""
+def read_detections(
+    path: PathLike, dataset: Dataset, names: Sequence[str] | None = None, numbering: Numbering | None = None
+) -> Predictions:
+    """Read detections on `dataset`. Those on other images, or of classes that it lacks, are left out with a notice.
+
+    `names` are the model's, for a file that only numbers its classes. `numbering` is that of COCO results.
+    """
     path = Path(path)
     if path.is_dir() or path.suffix.lower() == ".txt":
         predictions = _read_comp4(path, dataset)
     elif (text := read_json_text(path)).lstrip().startswith("["):
-        predictions = _read_coco(text, path, dataset)
+        results = _read_coco(text, path, dataset)
+        names, class_ids = read_categories(results, dataset, path, names, numbering)
+        predictions = replace(results, names=names, class_ids=class_ids)
     else:
-        predictions = _read_json_lines(text, path, dataset)
+        predictions = _read_json_lines(text, path, dataset, names)
     return predictions.where((predictions.image_ids >= 0) & (predictions.class_ids >= 0))
 
 
@@ -77,7 +87,7 @@ def _read_comp4(path: Path, dataset: Dataset) -> Predictions:
     if len(set(names)) < len(names):
         raise InputError(f"{path} holds more than one file for a class; give each run a folder of its own")
     keys, values, class_ids = [], array("d"), array("q")
-    for file, class_id in zip(files, match_names(names, dataset.names).tolist(), strict=True):
+    for file, class_id in zip(files, match_detected(names, dataset.names).tolist(), strict=True):
         for key, row in _comp4_rows(file):
             keys.append(key)
             values.fromlist(row)
@@ -85,7 +95,9 @@ def _read_comp4(path: Path, dataset: Dataset) -> Predictions:
     rows = np.frombuffer(values).reshape(-1, 5)
     images = _find_images(keys, identities.image_stems(dataset), path, dataset)
     boxes = rows[:, 1:] - (1, 1, 0, 0)  # VOC's corners are 1-based and inclusive
-    return Predictions(dataset.names, dataset.image_sizes, images, boxes, rows[:, 0], np.array(class_ids))
+    return Predictions(dataset.names, dataset.image_sizes, images, boxes, rows[:, 0], np.array(class_ids)).turned(
+        dataset
+    )
 
 
 def _comp4_rows(file: Path) -> Iterator[tuple[str, list[float]]]:
@@ -101,33 +113,18 @@ def _comp4_rows(file: Path) -> Iterator[tuple[str, list[float]]]:
 
 
 def _read_coco(text: str, path: Path, dataset: Dataset) -> Predictions:
-    known = identities.category_ids(dataset, len(dataset.names))
-    class_ids = {category: index for index, category in enumerate(known)}
+    """The results, with their category ids in place of classes."""
     results = parse_json(text, list[_Result], "COCO results", path)
     boxes, scores = _corners(result.bbox for result in results), np.array([result.score for result in results])
     boxes[:, 2:] += boxes[:, :2]
     keys = [str(result.image_id) for result in results]
-    categories, inverse = np.unique([result.category_id for result in results], return_inverse=True)
-    numbers = np.array([class_ids.get(category, -1) for category in categories.tolist()], np.int64)
-    _report_categories(categories[numbers < 0], known, path, dataset)
+    categories = np.array([result.category_id for result in results], np.int64)
     images = _find_images(keys, identities.image_ids(dataset), path, dataset)
-    return Predictions(dataset.names, dataset.image_sizes, images, boxes, scores, numbers[inverse])
+    return Predictions(dataset.names, dataset.image_sizes, images, boxes, scores, categories).turned(dataset)
 
 
 def _corners(boxes: Iterable[Sequence[float]]) -> np.ndarray:
     return np.fromiter(chain.from_iterable(boxes), float).reshape(-1, 4)
-
-
-def _report_categories(unknown: np.ndarray, known: Sequence[int], path: Path, dataset: Dataset) -> None:
-    """Only a COCO file fixes the ids, and so can lack a class. Elsewhere a strange id shows another numbering."""
-    if not len(unknown):
-        return
-    if dataset.format != "coco" or unknown[0] < min(known):
-        advice = "use the dataset's ids" if dataset.named else "give the dataset a classes.txt that lists every class"
-        raise InputError(
-            f"{path}: category_id {unknown[0]} is not one of the dataset's, {min(known)} to {max(known)}; {advice}"
-        )
-    notice(f"{path}: {len(unknown)} categories, such as {unknown[0]}, are not in {dataset} and are left out")
 
 
 def _find_images(keys: Sequence[str], own: Sequence[int | str], path: Path, dataset: Dataset) -> np.ndarray:
@@ -144,7 +141,7 @@ def _report_strangers(keys: Sequence[str], known: Container[str], path: Path, da
         notice(f"{path}: {len(strangers)} of its images, such as {strangers[0]}, are not in {dataset} and are left out")
 
 
-def _read_json_lines(text: str, path: Path, dataset: Dataset) -> Predictions:
+def _read_json_lines(text: str, path: Path, dataset: Dataset, model: Sequence[str] | None) -> Predictions:
     lines = _parse_lines(text, path)
     positions = identities.match_sources(lines, dataset)
     _report_strangers(list(lines), positions, path, dataset)
@@ -155,7 +152,7 @@ def _read_json_lines(text: str, path: Path, dataset: Dataset) -> Predictions:
 
     found = [each for source in positions for each in lines[source].detections]
     images = np.repeat(list(positions.values()), [len(lines[source].detections) for source in positions])
-    names, numbers = _match_seen_classes(_seen_classes(found, path), path, dataset)
+    names, numbers = _match_seen_classes(_seen_classes(found, path, model or ()), path, dataset)
     boxes, scores = _corners(each.box for each in found) * scales[images], np.array([each.score for each in found])
     return Predictions(names, sizes, images, boxes, scores, numbers[[each.class_id for each in found]])
 
@@ -172,9 +169,11 @@ def _parse_lines(text: str, path: Path) -> dict[str, _Line]:
     return lines
 
 
-def _seen_classes(found: Sequence[_Detection], path: Path) -> dict[int, str | None]:
+def _seen_classes(found: Sequence[_Detection], path: Path, model: Sequence[str]) -> dict[int, str | None]:
     seen: dict[int, str | None] = {}
     for class_id, name in dict.fromkeys((each.class_id, each.name) for each in found):
+        if name in (None, str(class_id)) and class_id < len(model):
+            name = model[class_id]
         if name and (earlier := seen.get(class_id)) and canonical(earlier) != canonical(name):
             raise InputError(f"{path}: class {class_id} is both {earlier!r} and {name!r}; keep one model to a file")
         seen[class_id] = name or seen.get(class_id)
@@ -185,12 +184,13 @@ def _match_seen_classes(seen: dict[int, str | None], path: Path, dataset: Datase
     """As `match_classes`, for a model of which only the classes that it detected are known."""
     model = [seen.get(number) or str(number) for number in range(max(len(dataset.names), max(seen, default=0) + 1))]
     numbers = np.arange(len(model))
-    if are_numbers(dataset.names):
+    named = by_name(model, dataset.classes)
+    if are_numbers(dataset.names) and not named:
         return model, numbers
-    if not are_numbers(model):
+    if named and (not are_numbers(model) or all(seen.values())):
         if nameless := [number for number, name in seen.items() if not name]:
             raise InputError(f"{path}: class {nameless[0]} has no name, though others have; name all or none")
-        numbers[list(seen)] = match_names([model[number] for number in seen], dataset.names)
+        numbers[list(seen)] = match_detected([model[number] for number in seen], dataset.names)
     elif len(model) > len(dataset.names):
         raise InputError(f"{path}: class {len(model) - 1} has no name and is past the dataset's last; use --names")
     elif seen:

@@ -76,7 +76,7 @@ def write_labels(found: Detections, path: PathLike | None = None) -> bool:
 
 def label_path(image: PathLike) -> Path:
     """Where `train` and `eval` read an image's labels, or would: in the dataset's `labels` folder, or beside it."""
-    from yolo_engine.data.yolo_labels import label_paths
+    from yolo_engine.data.label_files import label_paths
 
     places = [Path(place) for place in label_paths(os.path.abspath(image))]  # noqa: PTH100
     existing = [place for place in places if os.path.lexists(place)]

@@ -13,22 +13,22 @@ from yolo_engine.pipeline import Skips
 
 if TYPE_CHECKING:
     from yolo_engine.darknet import Section
+    from yolo_engine.data import Dataset
 
 
 def run_valid(arguments: Arguments, skips: Skips) -> None:
     import numpy as np
 
-    from yolo_engine.data import load_dataset
     from yolo_engine.evaluation import export, predict
 
-    options, dataset = data_options(arguments), load_dataset(arguments.operands[0], "valid")
+    options, dataset = data_options(arguments), _dataset(arguments, "valid")
     kind, folder = options.choice("eval", ("voc", "coco"), "voc"), _folder(options, "results")
     dataset.labels = dataset.unchecked_labels  # unchecked, as the images for a scoring server come with none
     predictions = predict(open_detector(arguments), dataset, "voc", conf=0.001, iou=0.6, on_error=skips)
     inputs = [*dataset.files(), *model_files(arguments)]
     if kind == "coco":
         refuse_overwrite(target := folder / f"{arguments.flags.get('-out', 'coco_results')}.json", inputs)
-        export.write_coco(target, predictions, dataset)
+        export.write_coco(target, predictions, dataset, "darknet")
     else:
         far = predictions.boxes[:, 2:]  # Darknet adds 1 to every corner, where `write_comp4` moves only the near one
         np.minimum(far + 1, predictions.image_sizes[predictions.image_ids], out=far)
@@ -42,11 +42,10 @@ def run_valid(arguments: Arguments, skips: Skips) -> None:
 
 def run_map(arguments: Arguments, skips: Skips) -> None:
     from yolo_engine.cli.darknet.printing import map_lines
-    from yolo_engine.data import load_dataset
     from yolo_engine.evaluation import predict
     from yolo_engine.evaluation.evaluator import checked_thresholds
 
-    flags, dataset = arguments.flags, load_dataset(arguments.operands[0], "valid")
+    flags, dataset = arguments.flags, _dataset(arguments, "valid")
     (iou,) = checked_thresholds("darknet", flags.get("-iou_thresh"))
     dataset.verify()
     predictions = predict(open_detector(arguments), dataset, "darknet", on_error=skips)
@@ -80,11 +79,10 @@ def run_calc_anchors(arguments: Arguments, skips: Skips) -> None:
 
     from yolo_engine.anchors import box_sizes, cluster
     from yolo_engine.cli.darknet.printing import anchors_line
-    from yolo_engine.data import load_dataset
 
     if not {"-width", "-height"} <= arguments.flags.keys():
         raise InputError("detector calc_anchors needs -width and -height: the network's input, or a [region]'s grid")
-    size, dataset = (arguments.flags["-width"], arguments.flags["-height"]), load_dataset(arguments.operands[0])
+    size, dataset = (arguments.flags["-width"], arguments.flags["-height"]), _dataset(arguments)
     dataset.verify(images=False)
     found = cluster(box_sizes(dataset), arguments.flags.get("-num_of_clusters", 5))
     line = anchors_line(found.anchors * size, size[0])
@@ -96,6 +94,12 @@ def run_calc_anchors(arguments: Arguments, skips: Skips) -> None:
             draft.write_text(text + "\n", encoding="utf-8")
     print(f"{counters}\n\n avg IoU = {100 * found.avg_iou:2.2f} % \n")
     print(f"Saving anchors to the file: anchors.txt \nanchors = {line}")
+
+
+def _dataset(arguments: Arguments, split: str | None = None) -> Dataset:
+    from yolo_engine.data import load_dataset
+
+    return load_dataset(arguments.operands[0], split, working_folder_first=True)
 
 
 def _folder(options: Section, key: str) -> Path:

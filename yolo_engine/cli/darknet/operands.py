@@ -22,7 +22,7 @@ def data_options(arguments: Arguments) -> Section:
 
 def _names(arguments: Arguments) -> Path | None:
     from yolo_engine.darknet import BUNDLED
-    from yolo_engine.data.paths import Resolver
+    from yolo_engine.data import data_file_names
 
     data = Path(arguments.operands[0])
     if not data.exists() and data.as_posix() in ("cfg/coco.data", "cfg/voc.data"):
@@ -30,8 +30,7 @@ def _names(arguments: Arguments) -> Path | None:
     if not data.exists() or data.suffix.lower() == ".cfg":
         problem = "this is a cfg" if data.exists() else "no such file"
         raise InputError(f"{data}: {problem}; DATA comes first, and is a .data file with a line `names = FILE`")
-    options = data_options(arguments)
-    return Path(Resolver(data.parent)(options.text("names"))) if "names" in options else None
+    return data_file_names(data, working_folder_first=True) if data.suffix.lower() == ".data" else None
 
 
 def model_files(arguments: Arguments) -> list[PathLike]:

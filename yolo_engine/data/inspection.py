@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from yolo_engine.data.dataset import Dataset, same_shape
-from yolo_engine.data.labels import Problem
+from yolo_engine.data.dataset import Dataset
+from yolo_engine.data.problems import Problem
 from yolo_engine.errors import InputError
 from yolo_engine.media.images import image_size, read_image
 from yolo_engine.progress import track
@@ -16,7 +16,7 @@ PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
 
 
 @dataclass(frozen=True)
-class Report:
+class Inspection:
     split: str | None
     format: str
     images: int
@@ -30,20 +30,21 @@ class Report:
     problems: list[Problem]
 
 
-def inspect(dataset: Dataset, *, classes: int | None = None, decode: bool = False) -> Report:
+def inspect(dataset: Dataset, *, classes: int | None = None, decode: bool = False) -> Inspection:
     """`classes` is a model's count. Only the images' headers are read, unless `decode` is set."""
     labels = dataset.unchecked_labels
     problems = [
         *labels.problems,
         *([] if len(labels.boxes) else [Problem(str(dataset), dataset.no_labels_message())]),
         *(() if classes is None else dataset.classes_from(classes)),
+        *dataset.leftover_problems(),
         *_twin_classes(dataset),
         *_repeated_boxes(dataset),
         *(Problem(image, "has no label file, so it counts as background", False) for image in labels.missing),
         *_image_problems(dataset, decode),
     ]
     sides = dict(zip(("width", "height"), (labels.boxes[:, 2:] - labels.boxes[:, :2]).T, strict=True))
-    return Report(
+    return Inspection(
         split=dataset.split,
         format=dataset.format,
         images=len(dataset),
@@ -88,15 +89,12 @@ def _repeated_boxes(dataset: Dataset) -> Iterator[Problem]:
 
 
 def _image_problems(dataset: Dataset, decode: bool) -> Iterator[Problem]:
-    stated_sizes, seen = dataset.unchecked_labels.image_sizes.tolist(), set()
-    for path, stated in zip(track(dataset.paths, "Checking images"), stated_sizes, strict=True):
+    seen, read = set(), read_image if decode else image_size
+    for path in track(dataset.paths, "Checking images"):
         if path in seen:
             yield Problem(path, "is listed more than once", False)
         seen.add(path)
         try:
-            height, width = read_image(path).shape[:2] if decode else image_size(path)[::-1]
+            read(path)
         except InputError as error:
             yield Problem.from_error(error, path)
-            continue
-        if stated[0] and not same_shape(stated, (width, height)):
-            yield Problem(path, f"is {width} x {height} upright, but labelled as {stated[0]:g} x {stated[1]:g}", False)
