@@ -8,7 +8,7 @@ import pytest
 from tests.darknet import samples
 from tests.inference.networks import DETECTORS, LAYERS, write
 from yolo_engine import Detector, InputError
-from yolo_engine.inference.export import decoding, export_onnx, writing
+from yolo_engine.inference.export import decoding, export_onnx, onnx_file
 from yolo_engine.nn.activations import ACTIVATIONS
 
 onnxruntime = pytest.importorskip("onnxruntime", reason="export needs Python 3.14")
@@ -85,19 +85,22 @@ def test_an_activation_stays_one_operator(tmp_path):
 def test_a_file_that_gives_other_answers_is_not_written(tmp_path, monkeypatch):
     forward = decoding.Decoded.forward
     monkeypatch.setattr(decoding.Decoded, "forward", lambda self, images: forward(self, images) * 1.01)
-    (tmp_path / "m.onnx").write_text("earlier")
+    (tmp_path / "m.onnx").write_bytes(b"\x08\x0aearlier")
     with pytest.raises(InputError, match="differs from ours"):
         export_onnx(write(DETECTORS["v4"], tmp_path)[0].path, tmp_path / "m.onnx")
-    assert (tmp_path / "m.onnx").read_text() == "earlier"
+    assert (tmp_path / "m.onnx").read_bytes() == b"\x08\x0aearlier"
 
 
 def test_refusals_come_before_any_work(tmp_path, monkeypatch):
     architecture, weights = write(LAYERS["sam"], tmp_path)
     with pytest.raises(InputError, match="also an input"):
         export_onnx(architecture.path, weights)
+    (tmp_path / "notes.onnx").write_text("not a model")
+    with pytest.raises(InputError, match="would write over"):
+        export_onnx(architecture.path, tmp_path / "notes.onnx")
     with pytest.raises(InputError, match="only raw"):
         export_onnx(architecture.path, tmp_path / "m.onnx", form="nms")
-    monkeypatch.setattr(writing, "MAX_BYTES", 100)
+    monkeypatch.setattr(onnx_file, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="more weights than"):
         export_onnx(architecture.path, tmp_path / "m.onnx")
 

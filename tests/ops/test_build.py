@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,10 +48,59 @@ def test_a_failing_nvcc_leaves_the_cpu_kernels_and_is_reported(tmp_path):
 
 
 @pytest.fixture
-def targets(monkeypatch):
+def script(monkeypatch):
+    """The names in setup.py."""
     monkeypatch.setattr(setuptools, "setup", lambda **options: None)
     monkeypatch.chdir(ROOT)
-    gpu_targets = runpy.run_path("setup.py")["gpu_targets"]
+    return runpy.run_path("setup.py")["gpu_targets"].__globals__
+
+
+@pytest.fixture
+def find_nvcc(script, monkeypatch, tmp_path):
+    """Looks for nvcc on a machine with none, given its driver's CUDA version and what stands in for pip."""
+    monkeypatch.delenv("CUDACXX", raising=False)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def find(driver, pip=None):
+        def get_version(number):
+            number._obj.value = driver
+
+        monkeypatch.setattr(script["ctypes"], "CDLL", lambda name: SimpleNamespace(cuDriverGetVersion=get_version))
+        monkeypatch.setitem(script, "run", pip or script["run"])
+        return script["find_nvcc"](tmp_path)
+
+    return find
+
+
+@pytest.mark.parametrize(("driver", "bound"), [(13000, "<13.1"), (13020, "<13.3"), (14010, "<14.2")])
+def test_with_a_driver_nvcc_is_fetched_no_newer_than_it(find_nvcc, tmp_path, driver, bound):
+    nvcc = tmp_path / "toolkit/nvidia/cu13/bin/nvcc"
+
+    def pip(command):
+        assert command[-1] == f"cuda-toolkit[nvcc,cccl]>=13,{bound}"
+        nvcc.parent.mkdir(parents=True)
+        nvcc.touch()
+
+    assert find_nvcc(driver, pip) == str(nvcc)
+
+
+@pytest.mark.parametrize(
+    ("driver", "reason"), [(0, "no NVIDIA driver"), (12080, "driver of CUDA 12.8"), (13000, "none could be fetched")]
+)
+def test_an_nvcc_that_cannot_be_had_is_a_failure_that_the_install_outlives(
+    find_nvcc, script, monkeypatch, driver, reason
+):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    with pytest.raises(script["BuildFailure"], match=reason):
+        find_nvcc(driver)
+
+
+@pytest.fixture
+def targets(script, monkeypatch):
+    gpu_targets = script["gpu_targets"]
 
     def listing(text):
         monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", text)

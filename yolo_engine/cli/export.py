@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Json, Names, Size, Weights, parse_size, write_json
+from yolo_engine.cli.common import Cfg, Json, write_json
+from yolo_engine.cli.options import ModelFiles
 from yolo_engine.errors import InputError
 
 
@@ -19,10 +20,9 @@ class Form(StrEnum):
 def run(
     cfg: Cfg,
     out: Annotated[Path, typer.Option(metavar="M.onnx", help="The file to write.")],
-    weights: Weights = None,
-    names: Names = None,
+    *,
+    model: ModelFiles,
     form: Annotated[Form | None, typer.Option(help="What the model gives. By default decoded boxes.")] = None,
-    size: Size = None,
     dynamic: Annotated[bool, typer.Option("--dynamic/--static", help="Any batch size, or only 1.")] = True,
     conf: Annotated[float, typer.Option(help="For --form nms: keep scores above this.")] = 0.25,
     iou: Annotated[float, typer.Option(help="For --form nms: the overlap above which a box is dropped.")] = 0.45,
@@ -31,12 +31,11 @@ def run(
     """Write a model as ONNX, and check that the file gives our answers."""
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out {out}: give a name that ends in .onnx")
-    input_size = parse_size(size)
+    arguments = model.arguments()
     from yolo_engine.inference.export import export_onnx
 
-    options = {"form": form and form.value, "names": names, "size": input_size, "dynamic": dynamic}
-    result = export_onnx(cfg, out, weights, conf=conf, iou=iou, **options)  # type: ignore[arg-type]
+    result = export_onnx(cfg, out, form=form and form.value, dynamic=dynamic, conf=conf, iou=iou, **arguments)
     if json:
-        write_json(json, {"out": str(out)} | result, [cfg, out, *filter(None, (weights, names))])
+        write_json(json, {"out": str(out)} | result, [cfg, out, *filter(None, (model.weights, model.names))])
     if json != "-":
         print(f"{out}: {result['form']}, {out.stat().st_size / 1e6:.1f} MB, within {result['difference']:.0e} of ours")

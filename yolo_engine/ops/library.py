@@ -13,7 +13,8 @@ from torch import Tensor
 from yolo_engine.ops import checks, cpu, cuda, gpu
 from yolo_engine.ops.types import KINDS, POINTS, BoxBatch, Head, Rules, Size
 
-_KINDS, _POINTS = tuple(KINDS), tuple(POINTS)
+_KINDS: tuple[Any, ...] = tuple(KINDS)
+_POINTS: tuple[Any, ...] = tuple(POINTS)
 _LIBRARY = torch.library.Library("yolo_engine", "DEF")
 _OPERATORS = torch.ops.yolo_engine
 

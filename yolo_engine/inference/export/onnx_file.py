@@ -14,18 +14,20 @@ import torch
 from yolo_engine import zoo
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+from yolo_engine.files import PathLike
 from yolo_engine.inference.export.decoding import Decoded
 from yolo_engine.inference.export.suppression import append_nms
-from yolo_engine.inference.export.verifying import verify
+from yolo_engine.inference.export.verification import verify
 from yolo_engine.inference.names import Names, class_names
 from yolo_engine.nn import Network
 from yolo_engine.ops.types import Size
 from yolo_engine.runtimes.base import Selection, both_sides
+from yolo_engine.writing import Kind, output_path
 
 FORMS = ("raw", "decoded", "nms")
 OPSET = 18
 MAX_BYTES = 2000 << 20  # one protobuf message holds 2 GiB
+_ONNX = Kind("An ONNX model", rb"\A\x08[\x01-\x20]")  # it opens with the version of its format
 
 
 def export_onnx(
@@ -56,8 +58,8 @@ def export_onnx(
     listed = zoo.find_names(architecture, weights) if names is None else names
     metadata = _metadata(architecture, listed, form, conf, iou)
     weights = zoo.find_weights(architecture) if weights is None else weights
-    refuse_overwrite(out, [architecture.path, weights, *([listed] if isinstance(listed, str | Path) else [])])
-    with atomic_path(out) as draft:
+    inputs = [architecture.path, weights, *([listed] if isinstance(listed, str | Path) else [])]
+    with output_path(out, _ONNX, inputs) as draft:
         network = Network(architecture, weights).fuse()
         model = _convert(network, form, dynamic)
         if form == "nms":
