@@ -21,29 +21,33 @@ def run(
     data: Data,
     split: Annotated[str | None, typer.Option(help="The split to check. By default every one.")] = None,
     cfg: Annotated[str | None, typer.Option(help="Also count the objects that this cfg's grids cannot hold.")] = None,
-    decode: Annotated[bool, typer.Option("--decode", help="Decode every image, not just its header.")] = False,
+    decode: Annotated[bool, typer.Option("--decode", help="Decode every image, to find damaged ones.")] = False,
     json_target: Json = None,
 ) -> None:
     """List a dataset's problems, class counts and box sizes. Exits 1 if any problem is an error."""
     from yolo_engine.darknet import Architecture
     from yolo_engine.data import list_splits, load_dataset
-    from yolo_engine.data.inspection import inspect
+    from yolo_engine.data.inspection import find_leaks, inspect
 
     architecture = Architecture.from_cfg(cfg) if cfg else None
     classes = architecture.classes if architecture and architecture.heads else None
     splits: list[Any] = [split] if split else list_splits(data) or [None]
     results: list[dict[str, Any]] = []
     inputs: list[PathLike] = [data, *([architecture.path] if architecture else [])]
+    datasets: list[Dataset] = []
     for name in splits:
         try:
-            dataset = load_dataset(data, name)
+            datasets.append(load_dataset(data, name))
         except InputError as error:
             if len(splits) == 1:
                 raise
             notice(f"error: {error}")
             results.append({"split": name, "problems": [{"where": str(data), "message": str(error), "fatal": True}]})
-            continue
-        report = inspect(dataset, classes=classes, decode=decode)
+    leaks = find_leaks(datasets)
+    for dataset in datasets:
+        shared = [leak.problem for leak in leaks if leak.split == dataset.split]
+        shared += dataset.leftover_problems() if dataset is datasets[0] else []
+        report = inspect(dataset, classes=classes, decode=decode, problems=shared)
         loss = _grid_loss(dataset, architecture) if architecture else None
         if json_target != "-":
             _print_report(dataset, report, loss, cfg)
@@ -52,7 +56,8 @@ def run(
         inputs += dataset.files()
     ok = not any(problem["fatal"] for result in results for problem in result["problems"])
     if json_target:
-        write_json(json_target, {"ok": ok, "splits": results}, inputs)
+        results.sort(key=lambda result: 0 if split else splits.index(result["split"]))
+        write_json(json_target, {"ok": ok, "splits": results, "duplicates": [leak._asdict() for leak in leaks]}, inputs)
     raise typer.Exit(0 if ok else 1)
 
 

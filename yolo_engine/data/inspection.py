@@ -1,13 +1,15 @@
-"""Everything that `check` finds out about one split."""
+"""Everything that `check` finds out about a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolo_engine.data.dataset import Dataset
+from yolo_engine.data.duplicates import duplicate_groups
 from yolo_engine.data.problems import Problem
+from yolo_engine.data.splits import split_role, splits_for
 from yolo_engine.errors import InputError
 from yolo_engine.media.images import image_size, read_image
 from yolo_engine.progress import track
@@ -30,14 +32,19 @@ class Inspection:
     problems: list[Problem]
 
 
-def inspect(dataset: Dataset, *, classes: int | None = None, decode: bool = False) -> Inspection:
-    """`classes` is a model's count. Only the images' headers are read, unless `decode` is set."""
+def inspect(
+    dataset: Dataset, *, classes: int | None = None, decode: bool = False, problems: Sequence[Problem] = ()
+) -> Inspection:
+    """`classes` is a model's count. Only the images' headers are read, unless `decode` is set.
+
+    `problems` are those that were found in the dataset as a whole.
+    """
     labels = dataset.unchecked_labels
     problems = [
         *labels.problems,
         *([] if len(labels.boxes) else [Problem(str(dataset), dataset.no_labels_message())]),
         *(() if classes is None else dataset.classes_from(classes)),
-        *dataset.leftover_problems(),
+        *problems,
         *_twin_classes(dataset),
         *_repeated_boxes(dataset),
         *(Problem(image, "has no label file, so it counts as background", False) for image in labels.missing),
@@ -57,6 +64,40 @@ def inspect(dataset: Dataset, *, classes: int | None = None, decode: bool = Fals
         sizes={name: _percentiles(values) for name, values in sides.items() if len(values)},
         problems=problems,
     )
+
+
+class Leak(NamedTuple):
+    """An image that is scored on, and the same picture in another split."""
+
+    split: str
+    image: str
+    other_split: str
+    other_image: str
+
+    @property
+    def problem(self) -> Problem:
+        twin = "is also" if self.image == self.other_image else f"is the same picture as {self.other_image}"
+        return Problem(self.image, f"{twin} in the split {self.other_split}, so scores on it are too high", False)
+
+
+def find_leaks(datasets: Sequence[Dataset]) -> list[Leak]:
+    """The images of each `val` or `test` split whose picture is in a split that comes before it in a model's life."""
+    names = [str(dataset.split) for dataset in datasets]
+    scored = [*splits_for("val", names), *splits_for("test", names)]
+    if len(datasets) < 2 or not scored:
+        return []
+    ordered = sorted(datasets, key=lambda dataset: scored.index(dataset.split) if dataset.split in scored else -1)
+    images = [(str(dataset.split), path) for dataset in ordered for path in dataset.paths]
+    seen: dict[int, dict[str, str]] = {}  # for each picture, its first image in each split
+    leaks = []
+    for (split, path), group in zip(images, duplicate_groups([path for _, path in images]).tolist(), strict=True):
+        holders = seen.setdefault(group, {})
+        includes_it = "trainval" if split_role(split) == "val" else ""
+        others = (other for other in holders if other != split and split_role(other) != includes_it)
+        if split in scored and (other := next(others, None)):
+            leaks.append(Leak(split, path, other, holders[other]))
+        holders.setdefault(split, path)
+    return leaks
 
 
 def _percentiles(values: np.ndarray) -> dict[str, float]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from yolo_engine.data.class_lists import Renumbering
 from yolo_engine.data.descriptions import ClassList
+from yolo_engine.data.duplicates import same_picture
 from yolo_engine.data.label_files import find_label, holds_labels, label_paths, labels_without_image, misplaced_labels
 from yolo_engine.data.labels import LabelCollector, Labels
 from yolo_engine.data.limits import MAX_SMALL_FILE, too_large
@@ -65,7 +66,10 @@ def _shared_labels(images: Sequence[str]) -> Iterator[Problem]:
     first: dict[str, str] = {}
     for image in images:
         if (twin := first.setdefault(image.rpartition(".")[0], image)) != image and find_label(image):
-            yield Problem(image, f"would share its label file with {twin}; rename or remove one of the two")
+            if same_picture(image, twin):
+                yield Problem(image, f"is a copy of {twin}, and counts as another image", False)
+            else:
+                yield Problem(image, f"would share its label file with {twin}; rename one of the two")
 
 
 def _locate(images: Sequence[str], difficult: Sequence[str], index: int, place: int) -> str:
