@@ -4,8 +4,6 @@
 namespace yolo::YOLO_ISA {
 namespace {
 
-using Floats = Vector<float>;
-
 Floats clamp_unit(Floats value) { return clamp(value, splat(0.0f), splat(1.0f)); }
 
 // Darknet's distort_image: through HSV and back. Hue is in sixths of a turn here.

@@ -2,11 +2,15 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "kernels.h"
 #include "simd.h"
 
 namespace yolo::YOLO_ISA {
+
+using Floats = Vector<float>;
 
 // One row of floats for each channel, padded to whole vectors.
 class Rows {
@@ -36,8 +40,25 @@ class Rows {
   const int channels, width, padded;
 
  private:
-  void interleave(const float* red, const float* green, const float* blue, float* __restrict out) const {
-    for (int64_t x = 0; x < width; ++x) out[3 * x] = red[x], out[3 * x + 1] = green[x], out[3 * x + 2] = blue[x];
+  // Which of three vectors' values, in two steps, make the part'th vector of the pixels: red and green, and then blue.
+  template <int kPart, int... kLane>
+  static Floats mixed(Floats red, Floats green, Floats blue, std::integer_sequence<int, kLane...>) {
+    constexpr int n = kLanes<float>, at = kPart * n;
+    const Floats two = shuffled<((at + kLane) / 3 + ((at + kLane) % 3 == 1 ? n : 0))...>(red, green);
+    return shuffled<((at + kLane) % 3 == 2 ? (at + kLane) / 3 + n : kLane)...>(two, blue);
+  }
+
+  void interleave(const float* red, const float* green, const float* blue, float* out) const {
+    constexpr int n = kLanes<float>;
+    constexpr auto lanes = std::make_integer_sequence<int, n>();
+    int64_t x = 0;
+    for (const int64_t whole = width - n; x <= whole; x += n) {
+      const Floats r = load(red + x), g = load(green + x), b = load(blue + x);
+      store(out + 3 * x, mixed<0>(r, g, b, lanes));
+      store(out + 3 * x + n, mixed<1>(r, g, b, lanes));
+      store(out + 3 * x + 2 * n, mixed<2>(r, g, b, lanes));
+    }
+    for (; x < width; ++x) out[3 * x] = red[x], out[3 * x + 1] = green[x], out[3 * x + 2] = blue[x];
   }
 
   Buffer<float> values_;
@@ -67,33 +88,51 @@ class Sampler {
   }
 
  private:
+  using Words = Vector<int32_t>;
+
   // A source row resized to the output's width. Neighbours go to different caches, and serve again when enlarging.
   const float* source_row(int y) {
     const Rows& rows = cache_[y % 2];
     if (cached_[y % 2] != y) {
       cached_[y % 2] = y;
       const uint8_t* pixels = image_.data + int64_t{y} * image_.size.width * image_.channels;
-      if (image_.channels == 3 && image_.size.width > 1) resize_rgb(pixels, rows);
-      else resize_any(pixels, rows);
+      if (image_.channels != 3 || image_.size.width < 3) resize_any(pixels, rows);
+      else resize_rgb(y + 1 < image_.size.height ? pixels : with_room(pixels), rows);
     }
     return rows[0];
   }
 
-  // Two words hold a pair of pixels: bytes 0 to 3, and bytes 2 to 5.
-  void resize_rgb(const uint8_t* pixels, const Rows& rows) const {
+  // A copy of the last row that may be read a little past its end, as the others may.
+  const uint8_t* with_room(const uint8_t* pixels) {
+    last_row_.resize(size_t{3} * image_.size.width + 2);
+    return std::copy_n(pixels, last_row_.size() - 2, last_row_.data()), last_row_.data();
+  }
+
+  // Eight bytes hold a pair of pixels and two bytes more. They are split into their low and their high words.
+  template <int... kLane>
+  static std::pair<Words, Words> pairs(const uint8_t* pixels, const int64_t* offsets, std::integer_sequence<int, kLane...>) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-    const auto byte = [](Vector<int32_t> words, int index) {
-      return __builtin_convertvector(words >> 8 * index & 255, Vector<float>);
-    };
-    float* const out[3] = {rows[0], rows[1], rows[2]};
+    constexpr int half = kLanes<uint64_t>;
+    Vector<uint64_t> left{}, right{};
+    for (int i = 0; i < half; ++i) left[i] = eight_bytes(pixels + offsets[i]), right[i] = eight_bytes(pixels + offsets[half + i]);
+    const Words a = bit_cast<Words>(left), b = bit_cast<Words>(right);
+    return {shuffled<(2 * kLane)...>(a, b), shuffled<(2 * kLane + 1)...>(a, b)};
+  }
+
+  void resize_rgb(const uint8_t* pixels, const Rows& rows) const {
+    const auto byte = [](Words words, int index) { return __builtin_convertvector(words >> 8 * index & 255, Floats); };
+    float *const red = rows[0], *const green = rows[1], *const blue = rows[2];
     const int64_t* const offsets = offsets_.data();
+    const float* const weights = weights_.data();
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(pixels) + size_t{6} * image_.size.width;
     for (int x = 0, padded = rows.padded; x < padded; x += kLanes<float>) {
-      Vector<int32_t> first{}, second{};
-      for (int lane = 0; lane < kLanes<float>; ++lane) {
-        first[lane] = word(pixels + offsets[x + lane]), second[lane] = word(pixels + offsets[x + lane] + 2);
-      }
-      const Vector<float> weight = load(&weights_[x]);
-      for (int c = 0; c < 3; ++c) store(out[c] + x, blend(byte(first, c), byte(second, c + 1), weight));
+      __builtin_prefetch(reinterpret_cast<void*>(ahead + offsets[x]));
+      __builtin_prefetch(reinterpret_cast<void*>(ahead + offsets[x] + 64));
+      const auto [low, high] = pairs(pixels, offsets + x, std::make_integer_sequence<int, kLanes<float>>());
+      const Floats weight = load(weights + x);
+      store(red + x, blend(byte(low, 0), byte(low, 3), weight));
+      store(green + x, blend(byte(low, 1), byte(high, 0), weight));
+      store(blue + x, blend(byte(low, 2), byte(high, 1), weight));
     }
   }
 
@@ -106,8 +145,8 @@ class Sampler {
     }
   }
 
-  static int32_t word(const uint8_t* bytes) {
-    int32_t result;
+  static uint64_t eight_bytes(const uint8_t* bytes) {
+    uint64_t result;
     memcpy(&result, bytes, sizeof result);
     return result;
   }
@@ -117,6 +156,7 @@ class Sampler {
   int cached_[2] = {-1, -1};
   const Buffer<int64_t> offsets_;
   const Buffer<float> weights_;
+  std::vector<uint8_t> last_row_;
 };
 
 }  // namespace yolo::YOLO_ISA

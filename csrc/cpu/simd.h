@@ -55,6 +55,16 @@ YOLO_SHARED void store(T* to, V vector) {
   memcpy(to, &vector, sizeof vector);
 }
 
+// The lanes of `a` and then of `b`, picked by number.
+template <int... kPicks, class V>
+YOLO_SHARED V shuffled(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, kPicks...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){kPicks...});
+#endif
+}
+
 // Bit i is set where a[i] > b[i]. Vector extensions have no way to say this in one instruction.
 template <class V>
 YOLO_SHARED uint32_t bits_above(V a, V b) {
