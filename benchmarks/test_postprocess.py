@@ -28,15 +28,16 @@ def head_outputs(shared, model):
     return outputs, net.architecture.heads, size
 
 
-@pytest.mark.parametrize("layout", ["planar", "channels-last"])
+@pytest.mark.parametrize("layout", ["arrays", "tensors"])
 @pytest.mark.parametrize("batch", [1, 16])
 @pytest.mark.parametrize("conf", [0.25, 0.001])
 @pytest.mark.parametrize("model", ["yolov3-tiny", "yolo-fastest-1.1", "yolo-lite-voc"])
 def test_postprocess(race, shared, model, conf, batch, layout):
+    """The peer gets planar tensors. We get the same, or channels-last arrays, as the native runtime gives them."""
     outputs, heads, size = head_outputs(shared, model)
-    memory = torch.contiguous_format if layout == "planar" else torch.channels_last
-    split = [output.contiguous(memory_format=memory).split(batch) for output in outputs]
-    batches = [(parts,) for parts in zip(*split, strict=True)]
+    batches = [(parts,) for parts in zip(*(output.contiguous().split(batch) for output in outputs), strict=True)]
+    arrays = [([part.contiguous(memory_format=torch.channels_last).numpy() for part in parts],) for (parts,) in batches]
+    own = arrays if layout == "arrays" else batches
     peer = TorchPostprocess(heads, size)
 
     def ours(parts):
@@ -45,10 +46,10 @@ def test_postprocess(race, shared, model, conf, batch, layout):
     def theirs(parts):
         return peer(parts, conf, 0.45)
 
-    found, (_, scores, _, images) = ours(*batches[0]), theirs(*batches[0])
+    found, (_, scores, _, images) = ours(*own[0]), theirs(*batches[0])
     assert abs(found.counts.sum() - len(scores)) <= len(scores) / 500  # the peer shifts boxes by class, and rounds
-    torch.testing.assert_close(found.image(0)[1][:20], scores[images == 0][:20])
-    race(f"{model} {conf}, batch {batch} {layout}", ours=rotating(ours, batches), torch=rotating(theirs, batches))
+    torch.testing.assert_close(torch.as_tensor(found.image(0)[1][:20]), scores[images == 0][:20])
+    race(f"{model} {conf}, batch {batch} {layout}", ours=rotating(ours, own), torch=rotating(theirs, batches))
 
 
 def test_preprocess(race, shared):
@@ -56,7 +57,7 @@ def test_preprocess(race, shared):
     images = [([image],) for image in photographs(shared)]
 
     def ours(batch):
-        return ops.preprocess(batch, (416, 416))
+        return ops.preprocess(batch, (416, 416), channels_last=True)
 
     def opencv(batch):
         return cv2.dnn.blobFromImages(batch, 1 / 255, (416, 416))

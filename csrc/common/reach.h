@@ -22,20 +22,21 @@ class Reach {
     growth_ = t > 0 ? 1 / t : T(INFINITY);
   }
 
-  // A region that holds the centre of every box that `box` can suppress.
-  YOLO_SHARED Box<T> around(const Box<T>& box) const {
-    if (area(box) < T(1e-25)) {  // an IoU that underflows obeys no bound, but the boxes must still touch
-      return {box.x1 - widest_, box.y1 - tallest_, box.x2 + widest_, box.y2 + tallest_};
-    }
-    const T x = centre(box.x1, box.x2), y = centre(box.y1, box.y2);
-    const T dx = distance(x, box.x2 - box.x1, widest_), dy = distance(y, box.y2 - box.y1, tallest_);
-    return {x - dx, y - dy, x + dx, y + dy};
+  // A region that holds the centre of every box that `box` can suppress. V is T, or on the CPU a vector of it.
+  template <class V>
+  YOLO_SHARED Box<V> around(const Box<V>& box) const {
+    const V x = centre(box.x1, box.x2), y = centre(box.y1, box.y2);
+    const V dx = distance(x, box.x2 - box.x1, widest_), dy = distance(y, box.y2 - box.y1, tallest_);
+    const auto tiny = area(box) < T(1e-25);  // an IoU that underflows obeys no bound, but the boxes must still touch
+    return {tiny ? box.x1 - widest_ : x - dx, tiny ? box.y1 - tallest_ : y - dy, tiny ? box.x2 + widest_ : x + dx,
+            tiny ? box.y2 + tallest_ : y + dy};
   }
 
  private:
-  YOLO_SHARED T distance(T middle, T length, T longest) const {
-    const T rounding = greater(middle, -middle) * T(sizeof(T) == 4 ? 5e-7 : 1e-15);
-    return (length + lesser(length * growth_, longest)) * share_ + rounding;
+  template <class V>
+  YOLO_SHARED V distance(V middle, V length, T longest) const {
+    const V rounding = greater(middle, -middle) * T(sizeof(T) == 4 ? 5e-7 : 1e-15);
+    return (length + lesser(length * growth_, longest - V{})) * share_ + rounding;
   }
 
   T widest_, tallest_, share_, growth_;

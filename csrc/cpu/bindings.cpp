@@ -1,4 +1,5 @@
 // yolo_engine.ops._cpu. The Python front ends explain users' mistakes; the checks here keep memory safe.
+#define PYBIND11_NO_ASSERT_GIL_HELD_INCREF_DECREF
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -32,7 +33,8 @@ std::vector<const Kernels*> supported() {
 #if defined(__x86_64__)
   std::vector<const Kernels*> tables;
   __builtin_cpu_init();
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     tables.push_back(&avx512::table);
@@ -91,7 +93,8 @@ auto run(bool large, const py::handle& count_threads, Kernel kernel) {
 }
 
 template <class T>
-py::array box_iou_as(void (*kernel)(const IouJob<T>&, int), const py::array& a, const py::array& b, py::handle threads) {
+py::array box_iou_as(void (*kernel)(const IouJob<T>&, int), const py::array& a, const py::array& b,
+                     py::handle threads) {
   IouJob<T> job{boxes_of<T>(a, 3), boxes_of<T>(b, 3), nullptr, a.shape(0), a.shape(1), b.shape(1)};
   require(a.shape(0) == b.shape(0), "the batches differ in size");
   py::array_t<T> out({job.batches, job.rows, job.columns});
@@ -101,7 +104,8 @@ py::array box_iou_as(void (*kernel)(const IouJob<T>&, int), const py::array& a, 
 }
 
 py::array box_iou(const py::array& a, const py::array& b, py::handle threads) {
-  return holds<float>(a, 3) ? box_iou_as(kernels->box_iou32, a, b, threads) : box_iou_as(kernels->box_iou64, a, b, threads);
+  return holds<float>(a, 3) ? box_iou_as(kernels->box_iou32, a, b, threads)
+                            : box_iou_as(kernels->box_iou64, a, b, threads);
 }
 
 template <class T>
@@ -137,13 +141,6 @@ py::object nms(py::handle boxes, py::handle scores, py::handle class_ids, double
   return py::none();
 }
 
-HeadInput<float> input_of(const Head& head, const py::array& raw, int64_t images) {
-  require(holds<float>(raw, 4) && raw.shape(0) == images, "a head's input is float32 [B, C, H, W]");
-  require(head.accepts(raw.shape(1), raw.shape(2), raw.shape(3)), "a head's input has the wrong shape");
-  return head_input(head, static_cast<const float*>(raw.data()), raw.shape(2), raw.shape(3),
-                    {float_stride(raw, 0), float_stride(raw, 1), float_stride(raw, 2), float_stride(raw, 3)});
-}
-
 py::tuple padded(const std::vector<std::vector<Detection>>& found) {
   size_t most = 0;
   for (const auto& image : found) most = greater(most, image.size());
@@ -162,24 +159,37 @@ py::tuple padded(const std::vector<std::vector<Detection>>& found) {
   return py::make_tuple(boxes, scores, class_ids, counts);
 }
 
-py::tuple postprocess(const std::vector<py::array>& outputs, const std::vector<std::string_view>& heads,
-                      std::pair<int64_t, int64_t> size, const std::vector<std::pair<int64_t, int64_t>>& image_sizes,
-                      bool letterbox, float conf, float iou, float beta, bool agnostic, uint32_t limit, bool best_class,
-                      bool best_in_cell, bool clip, py::handle threads) {
-  require(outputs.size() == heads.size(), "each head needs one input");
-  PostprocessJob job{{}, {}, {}, {conf, best_class, best_in_cell}, {iou, beta}, agnostic, clip, limit};
+// None unless each head has an aligned float32 input [B, C, H, W] that fits it, and each image a size.
+py::object postprocess(const py::list& outputs, const py::list& heads, std::pair<int64_t, int64_t> size,
+                       const std::optional<std::vector<std::pair<int64_t, int64_t>>>& image_sizes, bool letterbox,
+                       float conf, float iou, float beta, bool agnostic, uint32_t limit, bool best_class,
+                       bool best_in_cell, bool clip, py::handle threads) {
+  if (outputs.size() != heads.size() || heads.empty() || !holds<float>(outputs[0], 4)) return py::none();
+  const py::ssize_t images = py::reinterpret_borrow<py::array>(outputs[0]).shape(0);
+  if (image_sizes && image_sizes->size() != static_cast<size_t>(images)) return py::none();
+  PostprocessJob job{
+      std::vector<Head>(heads.size()), {}, {}, {conf, best_class, best_in_cell}, {iou, beta}, agnostic, clip, limit};
+  job.inputs.reserve(heads.size()), job.frames.reserve(images);
   const Size input = checked_size(size.first, size.second);
-  for (const auto& [width, height] : image_sizes) job.frames.emplace_back(checked_size(width, height), input, letterbox);
-  job.heads.resize(heads.size());
+  for (py::ssize_t i = 0; i < images; ++i) {
+    job.frames.emplace_back(image_sizes ? checked_size((*image_sizes)[i].first, (*image_sizes)[i].second) : input,
+                            input, letterbox);
+  }
   double candidates = 0;
   for (size_t i = 0; i < heads.size(); ++i) {
-    require(heads[i].size() == sizeof(Head), "not a packed head");
-    Head& head = *static_cast<Head*>(memcpy(&job.heads[i], heads[i].data(), sizeof(Head)));
-    job.inputs.push_back(input_of(head, outputs[i], static_cast<int64_t>(image_sizes.size())));
+    const std::string_view packed = py::bytes(heads[i]);
+    require(packed.size() == sizeof(Head), "not a packed head");
+    Head& head = *static_cast<Head*>(memcpy(&job.heads[i], packed.data(), sizeof(Head)));
+    if (!holds<float>(outputs[i], 4)) return py::none();
+    const auto raw = py::reinterpret_borrow<py::array>(outputs[i]);
+    if (raw.shape(0) != images || !head.accepts(raw.shape(1), raw.shape(2), raw.shape(3))) return py::none();
+    job.inputs.push_back(
+        head_input(head, static_cast<const float*>(raw.data()), raw.shape(2), raw.shape(3),
+                   {float_stride(raw, 0), float_stride(raw, 1), float_stride(raw, 2), float_stride(raw, 3)}));
     candidates += 1.0 * job.inputs[i].rows * job.inputs[i].columns * head.slots * head.classes;
   }
   require(candidates <= INT32_MAX, "the limit is 2,147,483,647 candidates in an image");
-  return padded(run(image_sizes.size() >= 4, threads, [&](int count) { return kernels->postprocess(job, count); }));
+  return padded(run(images >= 4, threads, [&](int count) { return kernels->postprocess(job, count); }));
 }
 
 Image image_of(const py::array& array, int64_t channels) {
@@ -213,7 +223,8 @@ void augment(const py::array& array, std::array<float, 4> window, py::array out,
   const Canvas canvas = canvas_of(out, 3);
   const Image image = image_of(array, out.shape(0));
   require(!fill || fill->size() == static_cast<size_t>(image.channels), "fill needs one value for each channel");
-  const Augmentation change{bit_cast<Box<float>>(window), flip, hue, saturation, exposure, fill ? fill->data() : nullptr};
+  const Augmentation change{bit_cast<Box<float>>(window), flip, hue, saturation, exposure,
+                            fill ? fill->data() : nullptr};
   run(false, {}, [&](int) { kernels->augment(image, change, canvas); });
 }
 

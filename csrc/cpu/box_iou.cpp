@@ -1,9 +1,9 @@
 // Batched pairwise IoU.
 #include <algorithm>
 
+#include "box_block.h"
 #include "kernels.h"
 #include "parallel.h"
-#include "simd.h"
 
 namespace yolo::YOLO_ISA {
 namespace {

@@ -11,15 +11,17 @@ namespace yolo::YOLO_ISA {
 template <class T>
 class Grid {
  public:
-  // A rectangle of cells: the leftmost of its top and of its bottom row, and how many there are in a row.
-  struct Patch {
-    uint32_t first, last, width;
+  using Cells = Vector<int32_t, kLanes<T>>;
+
+  // Rectangles of cells: the leftmost of each one's top and of its bottom row, and how many there are in a row.
+  struct Patches {
+    Cells first, last, width;
   };
 
-  Grid(const Box<T>* boxes, uint32_t count) {
+  Grid(const Box<T>* boxes, const uint32_t* members, uint32_t count) {
     Span xs, ys;
     for (uint64_t sample = 0; sample < kSamples; ++sample) {
-      const Box<T>& box = boxes[sample * count / kSamples];
+      const Box<T>& box = boxes[members[sample * count / kSamples]];
       xs.add(centre(box.x1, box.x2)), ys.add(centre(box.y1, box.y2));
     }
     // Starting a row costs about as much as testing a few vectors, so cells are tall and narrow.
@@ -31,10 +33,9 @@ class Grid {
 
   uint32_t cells() const { return static_cast<uint32_t>(x_.cells) * y_.cells; }
   uint32_t columns() const { return x_.cells; }
-  uint32_t cell(const Box<T>& box) const { return cell(centre(box.x1, box.x2), centre(box.y1, box.y2)); }
-  Patch patch(const Box<T>& region) const {
-    const uint32_t width = x_.cell(region.x2) - x_.cell(region.x1) + 1;
-    return {cell(region.x1, region.y1), cell(region.x1, region.y2), width};
+  Cells cell(const Box<Vector<T>>& boxes) const { return cell(centre(boxes.x1, boxes.x2), centre(boxes.y1, boxes.y2)); }
+  YOLO_SHARED Patches patches(const Box<Vector<T>>& regions) const {
+    return {cell(regions.x1, regions.y1), cell(regions.x1, regions.y2), x_.cell(regions.x2) - x_.cell(regions.x1) + 1};
   }
 
  private:
@@ -66,10 +67,12 @@ class Grid {
         start = span.start(), scale = count / span.length(), last = static_cast<T>(count - 1), cells = count;
       }
     }
-    int cell(T value) const { return static_cast<int>(clamp((value - start) * scale, T(0), last)); }
+    Cells cell(Vector<T> values) const {
+      return __builtin_convertvector(clamp((values - start) * scale, Vector<T>{}, splat(last)), Cells);
+    }
   };
 
-  uint32_t cell(T x, T y) const { return y_.cell(y) * columns() + x_.cell(x); }
+  Cells cell(Vector<T> x, Vector<T> y) const { return y_.cell(y) * x_.cells + x_.cell(x); }
 
   Axis x_, y_;
 };

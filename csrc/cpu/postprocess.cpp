@@ -171,7 +171,7 @@ class HeadReader {
 };
 
 std::vector<Detection> detect(const PostprocessJob& job, int64_t image) {
-  constexpr size_t kUsual = 256;
+  constexpr size_t kUsual = 64;  // larger blocks miss the allocator's quick path
   Candidates found;
   found.boxes.reserve(kUsual), found.scores.reserve(kUsual), found.class_ids.reserve(kUsual);
   for (size_t head = 0; head < job.heads.size(); ++head) HeadReader(job, head, image, found).read();

@@ -110,11 +110,13 @@ class Sampler {
 
   // Eight bytes hold a pair of pixels and two bytes more. They are split into their low and their high words.
   template <int... kLane>
-  static std::pair<Words, Words> pairs(const uint8_t* pixels, const int64_t* offsets, std::integer_sequence<int, kLane...>) {
+  static std::pair<Words, Words> pairs(const uint8_t* pixels, const int64_t* offsets,
+                                       std::integer_sequence<int, kLane...>) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
     constexpr int half = kLanes<uint64_t>;
     Vector<uint64_t> left{}, right{};
-    for (int i = 0; i < half; ++i) left[i] = eight_bytes(pixels + offsets[i]), right[i] = eight_bytes(pixels + offsets[half + i]);
+    for (int i = 0; i < half; ++i)
+      left[i] = eight_bytes(pixels + offsets[i]), right[i] = eight_bytes(pixels + offsets[half + i]);
     const Words a = bit_cast<Words>(left), b = bit_cast<Words>(right);
     return {shuffled<(2 * kLane)...>(a, b), shuffled<(2 * kLane + 1)...>(a, b)};
   }

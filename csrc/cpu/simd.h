@@ -6,6 +6,7 @@
 #endif
 
 #include <memory>
+#include <utility>
 
 #include "../common/box.h"
 
@@ -101,11 +102,16 @@ YOLO_SHARED void for_each_above(const float* values, int64_t stride, int count, 
     const int length = lesser(count - first, 64);
     uint64_t bits = 0;
     int i = 0;
-    for (; stride == 1 && i + lanes <= length; i += lanes) bits |= uint64_t{bits_above(load(run + i), splat(floor))} << i;
+    for (; stride == 1 && i + lanes <= length; i += lanes)
+      bits |= uint64_t{bits_above(load(run + i), splat(floor))} << i;
+    if (stride == 1 && i < length && first + length >= lanes) {  // a last vector, which overlaps the one before
+      bits |= uint64_t{bits_above(load(run + length - lanes), splat(floor))} >> (i + lanes - length) << i;
+      i = length;
+    }
     for (; i + lanes <= length; i += lanes) {
-      Vector<float> gathered{};
-      for (int lane = 0; lane < lanes; ++lane) gathered[lane] = run[(i + lane) * stride];
-      bits |= uint64_t{bits_above(gathered, splat(floor))} << i;
+      Vector<float> values{};
+      for (int lane = 0; lane < lanes; ++lane) values[lane] = run[(i + lane) * stride];
+      bits |= uint64_t{bits_above(values, splat(floor))} << i;
     }
     for (; i < length; ++i) bits |= uint64_t{run[i * stride] > floor} << i;
     for_each_bit(bits, [&](int bit) { visit(first + bit); });
@@ -117,30 +123,28 @@ constexpr Count ceil_div(Count count, int size) {
   return (count + size - 1) / size;
 }
 
-// A vector's worth of boxes, corner by corner.
-template <class T>
-struct BoxBlock {
-  T x1[kLanes<T>], y1[kLanes<T>], x2[kLanes<T>], y2[kLanes<T>];
-
-  YOLO_SHARED void set(unsigned lane, const Box<T>& box) {
-    x1[lane] = box.x1, y1[lane] = box.y1, x2[lane] = box.x2, y2[lane] = box.y2;
-  }
-  YOLO_SHARED Box<T> get(unsigned lane) const { return {x1[lane], y1[lane], x2[lane], y2[lane]}; }
-  YOLO_SHARED Box<Vector<T>> all() const { return {load(x1), load(y1), load(x2), load(y2)}; }
-};
-
-// An array of plain values that starts on a cache line and, unlike std::vector's, is not cleared.
+// An array of plain values that starts on a cache line and, unlike std::vector's, is not cleared. A short one lies
+// within this object, since allocations would be a quarter of the work for a picture's few dozen boxes.
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(size_t count) : bytes_(new char[count * sizeof(T) + 63]) {
-    data_ = reinterpret_cast<T*>(bytes_.get() + (-reinterpret_cast<uintptr_t>(bytes_.get()) & 63));
+  explicit Buffer(size_t count) : heap_(count * sizeof(T) > kInPlace ? new char[count * sizeof(T) + 63] : nullptr) {
+    char* const bytes = heap_ ? heap_.get() : in_place_;
+    data_ = reinterpret_cast<T*>(bytes + (-reinterpret_cast<uintptr_t>(bytes) & 63));
   }
+  Buffer(const Buffer&) = delete;
+
   T* data() const { return data_; }
   T& operator[](size_t index) const { return data_[index]; }
 
  private:
-  std::unique_ptr<char[]> bytes_;
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr size_t kInPlace = 0;  // so that a step past the end is seen
+#else
+  static constexpr size_t kInPlace = 1024;
+#endif
+  mutable char in_place_[kInPlace + 63];
+  std::unique_ptr<char[]> heap_;
   T* data_;
 };
 

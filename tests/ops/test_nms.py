@@ -126,3 +126,26 @@ def test_400_000_candidates_give_the_exact_answer(cpu_kernels):
     kept = cpu_kernels.nms((boxes + shifts[:, None]).reshape(-1, 4), np.tile(scores, 1000), 0.3)
     expected = np.sort((reference.nms(boxes, scores, 0.3) + 400 * np.arange(1000)[:, None]).ravel())
     np.testing.assert_array_equal(kept, expected[np.argsort(-scores[expected % 400], kind="stable")])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [1, 1e-3, 1e-6, 0])
+def test_boxes_rank_by_every_bit_of_their_scores(kernels, spread, dtype):
+    """The sort looks at leading bits first, and one far score leaves the others few of those."""
+    random = np.random.default_rng(0)
+    for count in [*range(2, 70), 255, 257, 1000, 1024, 1025, 4097, 16_384, 16_385]:
+        scores = (0.5 + spread * random.random(count)).astype(dtype)
+        scores[count // 2] = -1e30
+        ranked = kernels.nms(np.zeros((count, 4), dtype), scores, 1.0)
+        np.testing.assert_array_equal(ranked, np.argsort(-scores, stable=True))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("beta", [None, 0.6])
+def test_classes_of_every_small_size(kernels, beta, dtype):
+    random = np.random.default_rng(0)
+    classes = random.permutation(np.repeat(np.arange(170), [*[1] * 100, *range(1, 71)]))
+    corners = random.uniform(0, 30, (len(classes), 2))
+    arguments = np.hstack([corners, corners + 20]).astype(dtype), random.random(len(classes), dtype), classes, 0.4
+    expected = reference.batched_nms(*arguments, diou_beta=beta)
+    np.testing.assert_array_equal(kernels.batched_nms(*arguments, diou_beta=beta), expected)

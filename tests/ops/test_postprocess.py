@@ -121,3 +121,13 @@ def test_any_layout_in_a_batch_large_enough_for_threads(kernels, layout):
 def test_an_empty_batch(kernels):
     raw = raw_input(np.random.default_rng(0), HEADS["yolo"], batch=0)
     assert kernels.postprocess([raw], [HEADS["yolo"]], (64, 64)).counts.shape == (0,)
+
+
+def test_pixels_may_lie_further_apart_than_their_channels(kernels):
+    head = Head("yolo", 21, ((20.0, 10.0), (9.0, 30.0)))
+    padded = np.full((2, 9, 11, 64), 99, np.float32)
+    padded[..., : head.channels] = np.random.default_rng(0).normal(-1, 2, (2, 9, 11, head.channels))
+    raw = padded[..., : head.channels].transpose(0, 3, 1, 2)
+    expected = reference.postprocess([raw.copy()], [head], (64, 64))
+    assert expected.counts.all()
+    assert_same(kernels.postprocess([raw], [head], (64, 64)), expected)

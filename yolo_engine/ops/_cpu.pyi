@@ -20,10 +20,10 @@ def nms(
     /,
 ) -> ndarray | None: ...
 def postprocess(
-    outputs: Sequence[ndarray],
-    heads: Sequence[bytes],
+    outputs: list[ndarray],
+    heads: list[bytes],
     size: _Size,
-    image_sizes: Sequence[_Size],
+    image_sizes: Sequence[_Size] | None,
     letterbox: bool,
     conf: float,
     iou: float,
@@ -35,7 +35,7 @@ def postprocess(
     clip: bool,
     threads: _Threads,
     /,
-) -> tuple[ndarray, ndarray, ndarray, ndarray]: ...
+) -> tuple[ndarray, ndarray, ndarray, ndarray] | None: ...
 def preprocess(images: Sequence[ndarray], out: ndarray, letterbox: bool, threads: _Threads, /) -> None: ...
 def augment(
     image: ndarray,

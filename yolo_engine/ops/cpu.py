@@ -54,15 +54,21 @@ def postprocess(
     outputs: Sequence[Array], heads: Sequence[Head], size: Size, image_sizes: Sequence[Size] | None, *rules: Any
 ) -> BoxBatch:
     """`rules` are the fields of `Rules`."""
-    inputs = [arrays.as_dtype(arrays.to_numpy(raw), arrays.FLOAT32, "K") for raw in outputs]
-    inputs = checks.head_inputs(inputs, heads, image_sizes)
-    if not backend.native():
-        options: dict[str, Any] = Rules(*rules)._asdict()
-        options["diou_beta"], options["max_detections"] = options.pop("beta") or None, options.pop("limit")
-        return reference.postprocess(outputs, heads, size, image_sizes, **options)
-    sizes = [size] * len(inputs[0]) if image_sizes is None else image_sizes
-    arguments: tuple[Any, ...] = inputs, [head.packed for head in heads], size, sizes, *rules, backend.threads
-    return BoxBatch._make(arrays.all_like(backend.cpu.postprocess(*arguments), outputs[0]))
+    inputs, native = [arrays.to_numpy(raw) for raw in outputs], backend.native()
+    for image_size in () if image_sizes is None else image_sizes:
+        checks.size(image_size)
+    rest: tuple[Any, ...] = [head.packed for head in heads], size, image_sizes, *rules, backend.threads
+    # Looking the arrays over in Python costs as much as the job, so that is done only if the kernel declines them.
+    parts = backend.cpu.postprocess(inputs, *rest) if native else None
+    if parts is None:
+        inputs = checks.head_inputs([arrays.as_dtype(raw, arrays.FLOAT32, "K") for raw in inputs], heads, image_sizes)
+        if not native:
+            options: dict[str, Any] = Rules(*rules)._asdict()
+            options["diou_beta"], options["max_detections"] = options.pop("beta") or None, options.pop("limit")
+            return reference.postprocess(outputs, heads, size, image_sizes, **options)
+        parts = backend.cpu.postprocess(inputs, *rest)
+        assert parts is not None
+    return BoxBatch._make(parts if inputs[0] is outputs[0] else arrays.all_like(parts, outputs[0]))
 
 
 def preprocess(images: Sequence[Array], size: Size, letterbox: bool, channels_last: bool) -> Array:
