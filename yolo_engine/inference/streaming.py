@@ -114,7 +114,7 @@ class Overlap[T]:
         readers = min(batch_size, os.cpu_count() or 1)
         self._readers = ThreadPoolExecutor(readers, "yolo_engine-read") if lanes == 1 else None
         self._waiting: deque[list[_Task]] = deque()
-        self._taking = threading.Lock()
+        self._idle, self._taking = lanes, threading.Lock()
         self._order: SimpleQueue[tuple[Any, SimpleQueue[Any]] | _Crash | None] = SimpleQueue()
         self._delivered: SimpleQueue[None] = SimpleQueue()
         self._depth = 2 * lanes * batch_size + 1
@@ -162,8 +162,7 @@ class Overlap[T]:
                 try:
                     tasks.extend(map(self._task, islice(remaining, count)))
                 finally:
-                    self._waiting.append(tasks)
-                    self._lanes.submit(self._run, 1 if listed else self._batch_size)
+                    self._hand_over(tasks, 1 if listed else self._batch_size)
                 if not tasks:
                     break
                 under_way += len(tasks)
@@ -189,13 +188,26 @@ class Overlap[T]:
         self._room = min(self._depth, 2 + AHEAD_BYTES // frame.pixels.nbytes)
         return frame
 
-    def _run(self, most: int) -> None:
-        """Answer up to `most` of the groups that are waiting, unless earlier calls have taken them."""
+    def _hand_over(self, tasks: list[_Task], most: int) -> None:
         with self._taking:
-            count = len(self._waiting)
-            # A part of a batch is a power of two, since a GPU keeps a graph for each size.
-            count = most if count >= most else 1 << count.bit_length() >> 1
-            tasks = [task for _ in range(count) for task in self._waiting.popleft()]
+            self._waiting.append(tasks)
+            if self._idle:
+                self._idle -= 1
+                self._lanes.submit(self._lane, most)
+
+    def _lane(self, most: int) -> None:
+        """Answer the groups that are waiting, up to `most` at a time, until there are none."""
+        while not self._closed:
+            with self._taking:
+                if not (count := len(self._waiting)):
+                    self._idle += 1
+                    return
+                # A part of a batch is a power of two, since a GPU keeps a graph for each size.
+                count = most if count >= most else 1 << count.bit_length() - 1
+                tasks = [task for _ in range(count) for task in self._waiting.popleft()]
+            self._answer(tasks)
+
+    def _answer(self, tasks: list[_Task]) -> None:
         try:
             read = [task.read() for task in tasks]
             frames = [frame for frame in read if isinstance(frame, Frame)]
