@@ -173,6 +173,20 @@ def publish(draft: Path, names: Iterable[Path], *, replace: bool = False) -> Pat
     raise FileExistsError
 
 
+def create_text(path: Path, text: str) -> bool:
+    """Make a file that is whole or absent. False, and nothing done, if one is there, even if it appears meanwhile."""
+    if os.path.lexists(path):
+        return False
+    with draft_beside(path) as draft:
+        with atomic_path(draft) as written:
+            written.write_text(text, encoding="utf-8")
+        try:
+            publish(draft, [path])
+        except FileExistsError:
+            return False
+    return True
+
+
 def publish_partial(draft: Path, path: Path) -> Path:
     """Keep what an interrupted run wrote: as `path` if that is free, and otherwise beside it."""
     is_empty = path.is_file() and not path.stat().st_size

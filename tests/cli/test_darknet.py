@@ -299,3 +299,40 @@ def test_train_writes_darknets_names_into_backup_and_resumes_from_last(darknet, 
     assert "after step 6" in darknet("train", data, write_cfg(tmp_path, net="max_batches=8"), last, "-nogpu").err
     assert Network.from_cfg("toy.cfg", "kept/toy_final.weights").seen == 32
     assert "Loaded every layer" in darknet("train", data, write_cfg(tmp_path, "other"), last, "-nogpu").err
+
+
+def test_train_with_map_and_no_valid_measures_on_train(darknet, tmp_path, monkeypatch):
+    monkeypatch.setattr(History, "draw", lambda *_: None)
+    data = write_dataset(tmp_path, 4, 2)
+    Path(data).write_text(re.sub(r"valid.*\n", "", Path(data).read_text()))
+    assert "mAP" in darknet("train", data, write_cfg(tmp_path), "-map", "-nogpu").out
+
+
+@pytest.mark.parametrize("classes", [1, 80])
+def test_the_cfg_counts_where_the_data_file_states_other_classes(darknet, classes):
+    expected = darknet("map", *MODEL).out
+    Path("obj.data").write_text(Path("obj.data").read_text().replace("classes = 2", f"classes = {classes}"))
+    assert darknet("map", *MODEL)[:2] == (0, expected)
+    status, out, err = darknet("test", *MODEL, "a.jpg")
+    assert (status, "red: 90%" in out, f"classes={classes}" in err) == (0, True, True)
+
+
+def test_valid_numbers_categories_as_darknet_does(darknet):
+    append("obj.data", "eval=coco\n")
+    assert [darknet("valid", *MODEL).status for _ in range(2)] == [0, 0]
+    assert {row["category_id"] for row in json.loads(Path("results/coco_results.json").read_text())} == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("predictions.jpg", ["test", *MODEL, "a.jpg"]),
+        ("anchors.txt", ["calc_anchors", "obj.data", "-width", 64, "-height", 64, "-num_of_clusters", 2]),
+        ("results/comp4_det_test_red.txt", ["valid", *MODEL]),
+    ],
+)
+def test_an_output_replaces_its_own_kind_and_no_other(darknet, name, arguments):
+    darknet(*arguments)
+    assert "write over" not in darknet(*arguments).err
+    Path(name).write_text("my notes")
+    assert "write over" in darknet(*arguments).err and Path(name).read_text() == "my notes"

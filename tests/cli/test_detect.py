@@ -162,7 +162,8 @@ def test_labels_are_written_but_not_over_existing_ones(cli, flags, folder):
     before = files()
     assert "wrote 2 label file(s); 1 existed" in cli("detect", "toy.cfg", "a", "b", *flags.split()).err
     row = b"0 0.375000 0.625000 0.500000 0.500000\n"
-    assert files() == before | {Path(folder, name).as_posix(): row for name in ("b/x.txt", "b/пляж 1.txt")}
+    new = {"b/x.txt": row, "b/пляж 1.txt": row, "b/classes.txt": b"red\ngreen\n"}
+    assert files() == before | {Path(folder, name).as_posix(): text for name, text in new.items()}
 
 
 def test_a_name_as_long_as_can_be_gets_its_picture_and_crop(cli):
@@ -296,3 +297,45 @@ def test_json_of_another_kind_survives(cli, option, text):
     Path("mine.json").write_text(text)
     assert cli("detect", "toy.cfg", "a", option, "mine.json").status == 2
     assert Path("mine.json").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("listing", "arguments", "label"),
+    [
+        ("a/classes.txt", "a --save-labels", "a/x.txt"),
+        ("set/obj.names", "set --save-labels", "set/labels/train/x.txt"),
+        ("set/obj.names", "set/images/train/x.png --save-labels", "set/labels/train/x.txt"),
+        ("set/obj.names", "a --labels set/labels/train", "set/labels/train/x.txt"),
+    ],
+)
+def test_saved_labels_count_in_the_datasets_list_or_are_refused(cli, listing, arguments, label):
+    for folder in ("images", "labels"):
+        Path("set", folder, "train").mkdir(parents=True)
+    Path("a/x.png").copy("set/images/train/x.png")
+    Path(listing).write_text("blue\nRed\n")
+    status, _, err = cli("detect", "toy.cfg", *arguments.split())
+    assert (status, "green" in err, Path(label).exists()) == (2, True, False)
+    assert cli("detect", "toy.cfg", *arguments.split(), "--classes", "red").status == 0
+    assert Path(label).read_text().startswith("1 ")
+
+
+def test_labels_whose_classes_have_no_names_are_not_added_to(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("labels")
+    (folder / "y.txt").write_text("0 .5 .5 .1 .1")
+    status, _, err = cli("detect", "toy.cfg", "a", "--labels", folder)
+    assert (status, "classes.txt" in err, len(list(folder.iterdir()))) == (2, True, 1)
+
+
+@pytest.mark.parametrize("arguments", ["b --labels b", "b/x.png b/пляж* --save-labels"])
+def test_two_images_with_one_stem_share_no_label(cli, arguments):
+    Image.fromarray(picture(0, 0)).save("b/x.jpg")
+    status, _, err = cli("detect", "toy.cfg", *arguments.split())
+    assert (status, "skipped the label of b/x.png" in err) == (1, True)
+    assert not Path("b/x.txt").exists() and Path("b/пляж 1.txt").exists()
+
+
+def test_a_label_that_an_earlier_run_wrote_for_another_image_is_reported(cli):
+    assert [cli("detect", "toy.cfg", "a", "--labels", "out").status for _ in range(2)] == [0, 0]
+    if not (hasattr(os, "listxattr") and os.listxattr("out/x.txt")):
+        pytest.skip("this file system has no extended attributes")
+    assert cli("detect", "toy.cfg", "b", "--labels", "out").status == 1

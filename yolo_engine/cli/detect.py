@@ -61,7 +61,6 @@ def run(
     from yolo_engine.media.sources import find_sources
     from yolo_engine.pipeline import pictures, text
     from yolo_engine.pipeline.driver import is_live
-    from yolo_engine.pipeline.labels import label_files
 
     warnings.simplefilter("ignore", DecompressionBombWarning)  # we hold images to a limit of our own
     model.weights, sources = _split_weights(model.weights, sources or [])
@@ -86,7 +85,10 @@ def run(
         sinks: list[pipeline.Sink] = [text.frame_rate()]
         sinks += [text.json_lines(json_target, inputs, live)] if json_target else []
         sinks += [text.darknet_json(result_json, inputs, live)] if result_json else []
-        sinks += [label_files(labels, found)] if labels or save_labels else []
+        if labels or save_labels:
+            from yolo_engine.pipeline.labels import label_files  # which imports the readers of datasets
+
+            sinks += [label_files(labels, found, detector.names, skips, classes=options["classes"], given=sources)]
         sinks += [text.listing()] if json_target != "-" else []
         sinks += [text.progress(found)]
         picture_sinks = [pictures.annotated(out, found, skips, draw)] if out else []

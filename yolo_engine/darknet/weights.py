@@ -18,8 +18,8 @@ from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 from yolo_engine.writing import Kind, check_output, output_path
 
-_WEIGHTS = Kind("weights", rb"\A(?:.\0\0\0){2}")  # a version's two small numbers
-_BACKBONE = Kind("a backbone", _WEIGHTS.signature + rb".{4}\0{4}")  # it has seen no images
+WEIGHTS = Kind("weights", rb"\A(?:.\0\0\0){2}")  # a version's two small numbers
+_BACKBONE = Kind("a backbone", WEIGHTS.signature + rb".{4}\0{4}")  # it has seen no images
 _FORMATS = {16: "<iiiI", 20: "<iiiQ"}
 _MAX_CLASSES = 2000  # in a file for other classes; the more are allowed, the likelier a match by chance
 _EPSILON = 1e-5  # which batch norm adds to a variance
@@ -105,7 +105,7 @@ def write_weights(
     architecture: Architecture, path: PathLike, header: Header, source: Callable[[int, str], np.ndarray]
 ) -> None:
     """Write `source(layer index, name)` for every array. The file appears only once it is whole."""
-    with output_path(path, _WEIGHTS, [architecture.path]) as draft, draft.open("wb") as file:
+    with output_path(path, WEIGHTS, [architecture.path]) as draft, draft.open("wb") as file:
         file.write(struct.pack(_FORMATS[header.size], header.major, header.minor, header.revision, header.seen))
         for layer in architecture.layers:
             for name, shape in _stored(layer, header).items():

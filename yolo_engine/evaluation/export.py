@@ -12,8 +12,11 @@ from yolo_engine.evaluation import identities
 from yolo_engine.evaluation.category_ids import Numbering, category_ids
 from yolo_engine.evaluation.coco import to_bbox
 from yolo_engine.evaluation.predictions import Predictions
-from yolo_engine.files import PathLike, atomic_path, escape_name
+from yolo_engine.files import PathLike, escape_name
+from yolo_engine.writing import Kind, json_kind, output_path
 
+COCO_RESULTS = json_kind("image_id", "score", array=True)
+COMP4 = Kind("a list of VOC detections", rb"\A[^\n]+(?: [-+.\de]+){5}\r?\n")
 _PIXEL_DECIMALS = 4
 
 
@@ -27,7 +30,7 @@ def write_coco(path: PathLike, predictions: Predictions, dataset: Dataset, numbe
         {"image_id": images[image], "category_id": categories[class_id], "bbox": bbox, "score": score}
         for image, class_id, bbox, score in zip(*(column.tolist() for column in columns), strict=True)
     ]
-    with atomic_path(path) as draft:
+    with output_path(path, COCO_RESULTS) as draft:
         draft.write_text(json.dumps(results, allow_nan=False) + "\n", encoding="utf-8")
 
 
@@ -45,5 +48,5 @@ def write_comp4(folder: PathLike, predictions: Predictions, dataset: Dataset) ->
         own = predictions.where(predictions.class_ids == class_id)
         rows = np.column_stack([own.scores, (own.boxes + np.array([1, 1, 0, 0])).round(_PIXEL_DECIMALS)]).tolist()
         lines = (f"{stems[image]} {' '.join(map(str, row))}\n" for image, row in zip(own.image_ids, rows, strict=True))
-        with atomic_path(path) as draft, draft.open("w", encoding="utf-8") as file:
+        with output_path(path, COMP4) as draft, draft.open("w", encoding="utf-8") as file:
             file.writelines(lines)

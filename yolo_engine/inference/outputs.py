@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from yolo_engine.files import PathLike, atomic_path, draft_beside, escape_name
+from yolo_engine.files import PathLike, escape_name
 from yolo_engine.inference.detections import Detections
 from yolo_engine.media.feeds import Feed
 from yolo_engine.media.gallery import Gallery
-from yolo_engine.writing import json_kind, publish, text_output
+from yolo_engine.writing import create_text, json_kind, text_output
 
 _RESULT_CONF = 0.005  # Darknet's `detection_to_json` applies this on top of -thresh
 
@@ -60,18 +60,48 @@ def _relative(found: Detections) -> np.ndarray:
     return np.hstack([(low + high) / 2, high - low]).round(6)
 
 
-def write_labels(found: Detections, path: PathLike | None = None) -> bool:
+def write_labels(found: Detections, path: PathLike | None = None, classes: Sequence[str] | None = None) -> bool:
     """Write a YOLO label file, by default at `label_path(found.source)`. False, and nothing done, if it exists.
 
     Each box is clipped and has one row, with its best class. An image with nothing in it gets an empty file.
+    Classes are numbered by their place in `classes`, which is by default the list of the dataset that the file joins.
     """
+    from yolo_engine.data.classes import map_classes
+
     target = label_path(str(found.source)) if path is None else Path(path)
     if os.path.lexists(target):
         return False
     found = found[np.sort(np.unique(found.boxes, axis=0, return_index=True)[1])].clipped()
-    rows = zip(found.class_ids.tolist(), _relative(found).tolist(), strict=True)
+    image, needed = None if path else Path(str(found.source)), found.class_ids.tolist()
+    classes = classes or label_classes(found.names, target, image, None, needed) or found.names
+    numbers = map_classes(found.names, classes, needed=needed)
+    rows = zip(numbers[found.class_ids].tolist(), _relative(found).tolist(), strict=True)
     lines = (f"{class_id} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for class_id, (x, y, w, h) in rows if w > 0 and h > 0)
-    return _create(target, "".join(lines))
+    return create_text(target, "".join(lines))
+
+
+def label_classes(
+    names: Sequence[str], label: Path, image: Path | None, top: Path | None, needed: Iterable[int] | None
+) -> Sequence[str] | None:
+    """The list by which a new `label` will be read: that of its dataset, which reaches up to `top`, if any.
+
+    `image` is given if the label lies where its image's labels belong. Raises if the list lacks a `needed` one of the
+    model's `names`, or if the folder has labels and no list.
+    """
+    from yolo_engine.data.class_lists import class_list_near
+    from yolo_engine.data.classes import are_numbers, map_classes
+    from yolo_engine.data.label_files import holds_labels
+
+    folder = Path(os.path.abspath(image or label)).parent  # noqa: PTH100
+    beside_images = (place.parent for place in (folder, *folder.parents) if place.name == "labels")
+    listed = class_list_near(folder, next((place for place in beside_images if (place / "images").is_dir()), top))
+    if not (listed or are_numbers(names)) and any(holds_labels(str(file)) for file in label.parent.glob("*.txt")):
+        listed = class_list_near(folder, folder.anchor)  # such as Darknet's data/obj.names for data/obj/
+        if not listed:
+            raise InputError(f"{label.parent} has labels, but no list of their classes; name them there in classes.txt")
+    if listed:
+        map_classes(names, listed.names, "the model", listed.file, needed=needed)
+    return listed.names if listed else None
 
 
 def label_path(image: PathLike) -> Path:
@@ -81,18 +111,6 @@ def label_path(image: PathLike) -> Path:
     places = [Path(place) for place in label_paths(os.path.abspath(image))]  # noqa: PTH100
     existing = [place for place in places if os.path.lexists(place)]
     return next(iter(existing or [place for place in places if place.parent.is_dir()]), places[-1])
-
-
-def _create(target: Path, text: str) -> bool:
-    """Make a file that is whole or absent, and that never replaces one, even if that appears meanwhile."""
-    with draft_beside(target) as draft:
-        with atomic_path(draft) as written:
-            written.write_text(text, encoding="utf-8")
-        try:
-            publish(draft, [target])
-        except FileExistsError:
-            return False
-    return True
 
 
 def write_crops(found: Detections, gallery: Gallery, source: Path | Feed, run: str = "") -> int:

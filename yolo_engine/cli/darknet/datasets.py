@@ -1,19 +1,24 @@
 """`detector valid`, `map`, `train` and `calc_anchors`."""
 
 import shutil
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from yolo_engine.cli.darknet.arguments import THRESH, Arguments
-from yolo_engine.cli.darknet.operands import data_options, model_files, open_detector
+from yolo_engine.cli.darknet.operands import data_options, open_detector
 from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike, atomic_path, refuse_overwrite
+from yolo_engine.files import PathLike
 from yolo_engine.pipeline import Skips
+from yolo_engine.writing import Kind, check_output, output_path
 
 if TYPE_CHECKING:
     from yolo_engine.darknet import Section
     from yolo_engine.data import Dataset
+
+_ANCHORS = Kind("a list of anchors", rb"\A(?:counters_per_class =)?[ \d.]+,?(?:[ \d.,]*)\s*\Z")
 
 
 def run_valid(arguments: Arguments, skips: Skips) -> None:
@@ -24,10 +29,12 @@ def run_valid(arguments: Arguments, skips: Skips) -> None:
     options, dataset = data_options(arguments), _dataset(arguments, "valid")
     kind, folder = options.choice("eval", ("voc", "coco"), "voc"), _folder(options, "results")
     dataset.labels = dataset.unchecked_labels  # unchecked, as the images for a scoring server come with none
-    predictions = predict(open_detector(arguments), dataset, "voc", conf=0.001, iou=0.6, on_error=skips)
-    inputs = [*dataset.files(), *model_files(arguments)]
+    detector, target = open_detector(arguments), folder / f"{arguments.flags.get('-out', 'coco_results')}.json"
+    inputs = [*dataset.files(), *detector.files]
     if kind == "coco":
-        refuse_overwrite(target := folder / f"{arguments.flags.get('-out', 'coco_results')}.json", inputs)
+        check_output(target, export.COCO_RESULTS, inputs)
+    predictions = predict(detector, dataset, "voc", conf=0.001, iou=0.6, on_error=skips)
+    if kind == "coco":
         export.write_coco(target, predictions, dataset, "darknet")
     else:
         far = predictions.boxes[:, 2:]  # Darknet adds 1 to every corner, where `write_comp4` moves only the near one
@@ -36,7 +43,7 @@ def run_valid(arguments: Arguments, skips: Skips) -> None:
             export.write_comp4(scratch, predictions, dataset)
             stem = arguments.flags.get("-out", "comp4_det_test_")
             for file in export.comp4_paths(scratch, predictions.names):
-                _copy(file, folder / file.name.replace("comp4_det_test_", stem, 1), inputs)
+                _copy(file, folder / file.name.replace("comp4_det_test_", stem, 1), export.COMP4, inputs)
     print(f"{folder}: {len(predictions.scores):,} detections in {len(dataset) - len(skips):,} images")
 
 
@@ -54,6 +61,7 @@ def run_map(arguments: Arguments, skips: Skips) -> None:
 
 def run_train(arguments: Arguments, skips: Skips) -> None:
     from yolo_engine.cli.train import conclude
+    from yolo_engine.darknet.weights import WEIGHTS
     from yolo_engine.training.folder import RunFolder
     from yolo_engine.training.options import Options
     from yolo_engine.training.run import run_training
@@ -67,10 +75,12 @@ def run_train(arguments: Arguments, skips: Skips) -> None:
     options = Options(
         weights=weights, resume=resume, out=folder.path, device=arguments.device, prefix=folder.prefix, darknet=True
     )
+    if "-map" in arguments.flags and data.suffix.lower() == ".data" and "valid" not in data_options(arguments):
+        options = replace(options, val_split="train")  # as Darknet does
     result = run_training(cfg, data, options)
     if result.leads:
         if result.step >= result.max_batches:
-            _copy(folder.last, folder.final, [])
+            _copy(folder.last, folder.final, WEIGHTS)
         conclude(result)
 
 
@@ -89,8 +99,7 @@ def run_calc_anchors(arguments: Arguments, skips: Skips) -> None:
     counts = np.bincount(dataset.labels.class_ids[~dataset.labels.ignored], minlength=len(dataset.names))
     counters = f"counters_per_class = {', '.join(map(str, counts))}"
     for name, text in (("anchors.txt", line), ("counters_per_class.txt", counters)):
-        refuse_overwrite(name, dataset.files())
-        with atomic_path(name) as draft:
+        with output_path(name, _ANCHORS, dataset.files()) as draft:
             draft.write_text(text + "\n", encoding="utf-8")
     print(f"{counters}\n\n avg IoU = {100 * found.avg_iou:2.2f} % \n")
     print(f"Saving anchors to the file: anchors.txt \nanchors = {line}")
@@ -106,7 +115,6 @@ def _folder(options: Section, key: str) -> Path:
     return Path(options.text(key, key).replace("\\", "/")).expanduser()
 
 
-def _copy(source: Path, target: Path, inputs: list[PathLike]) -> None:
-    refuse_overwrite(target, inputs)
-    with atomic_path(target) as draft:
+def _copy(source: Path, target: Path, kind: Kind, inputs: Iterable[PathLike] = ()) -> None:
+    with output_path(target, kind, inputs) as draft:
         shutil.copyfile(source, draft)

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolo_engine.cli.darknet.arguments import Arguments
-from yolo_engine.errors import InputError
-from yolo_engine.files import PathLike
+from yolo_engine.errors import InputError, notice
 
 if TYPE_CHECKING:
     from yolo_engine.darknet import Section
@@ -17,7 +16,7 @@ def data_options(arguments: Arguments) -> Section:
     from yolo_engine.darknet import Section, read_options
 
     data = Path(arguments.operands[0])
-    return read_options(data) if data.suffix.lower() == ".data" else Section("", data)
+    return read_options(data) if data.suffix.lower() == ".data" and data.exists() else Section("", data)
 
 
 def _names(arguments: Arguments) -> Path | None:
@@ -33,13 +32,13 @@ def _names(arguments: Arguments) -> Path | None:
     return data_file_names(data, working_folder_first=True) if data.suffix.lower() == ".data" else None
 
 
-def model_files(arguments: Arguments) -> list[PathLike]:
-    return [*arguments.operands[:3], *filter(None, [_names(arguments)])]
-
-
 def open_detector(arguments: Arguments) -> Detector:
     from yolo_engine.inference import Detector
 
     _, cfg, weights = arguments.operands[:3]
     fit = "letterbox" if "-letter_box" in arguments.flags else None
-    return Detector(cfg, weights, names=_names(arguments), fit=fit, device=arguments.device)
+    detector = Detector(cfg, weights, names=_names(arguments), fit=fit, device=arguments.device)
+    stated, count = data_options(arguments).text("classes", ""), len(detector.names)
+    if stated not in ("", str(count)):
+        notice(f"{arguments.operands[0]} says classes={stated}, but {cfg} has {count}; the cfg counts")
+    return detector
