@@ -336,3 +336,11 @@ def test_an_output_replaces_its_own_kind_and_no_other(darknet, name, arguments):
     assert "write over" not in darknet(*arguments).err
     Path(name).write_text("my notes")
     assert "write over" in darknet(*arguments).err and Path(name).read_text() == "my notes"
+
+
+def test_paths_in_a_data_file_start_from_the_working_folder(darknet):
+    Path("cfg").mkdir()
+    Path("obj.data").copy("cfg/obj.data")
+    Path("cfg/list.txt").write_text(f"{Path('b.jpg').absolute()}\n")
+    Path("cfg/obj.names").write_text("cat\ndog\n")
+    assert darknet("map", "cfg/obj.data", *MODEL[1:]).out == darknet("map", *MODEL).out != ""

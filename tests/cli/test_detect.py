@@ -162,7 +162,7 @@ def test_labels_are_written_but_not_over_existing_ones(cli, flags, folder):
     before = files()
     assert "wrote 2 label file(s); 1 existed" in cli("detect", "toy.cfg", "a", "b", *flags.split()).err
     row = b"0 0.375000 0.625000 0.500000 0.500000\n"
-    new = {"b/x.txt": row, "b/пляж 1.txt": row, "b/classes.txt": b"red\ngreen\n"}
+    new = {"b/x.txt": row, "b/пляж 1.txt": row, "classes.txt" if folder == "new" else "b/classes.txt": b"red\ngreen\n"}
     assert files() == before | {Path(folder, name).as_posix(): text for name, text in new.items()}
 
 

@@ -10,7 +10,8 @@ import typer
 from yolo_engine.cli.common import Data, Json, print_table, write_json
 from yolo_engine.cli.options import ModelOptions
 from yolo_engine.errors import InputError, notice
-from yolo_engine.files import PathLike, refuse_overwrite
+from yolo_engine.files import PathLike
+from yolo_engine.writing import Kind, check_output, json_kind
 
 if TYPE_CHECKING:
     from yolo_engine.data import Dataset
@@ -58,6 +59,7 @@ def run(
     from yolo_engine.evaluation import export, saved
     from yolo_engine.evaluation.evaluator import checked_thresholds
     from yolo_engine.evaluation.predictions import CONF, NMS_IOU, default_protocol, predict, score
+    from yolo_engine.pipeline import Skips
 
     if (cfg is None) == (detections is None):
         raise InputError("give either --cfg, to score a model, or --detections, to score saved results")
@@ -67,11 +69,7 @@ def run(
     if conf is not None and not 0 <= conf <= 1:
         raise InputError(f"--conf is a score from 0 to 1, not {conf:g}")
     thresholds = None if match_iou is None else _parse_thresholds(match_iou)
-    skipped: list[object] = []
-
-    def skip(source: object, error: InputError) -> None:
-        skipped.append(source)
-        notice(f"skipped {error}; its objects count as missed")
+    skips = Skips("; its objects count as missed")
 
     with join_team(model.device) as team, team.one_voice():
         dataset = _open(data, split)
@@ -84,12 +82,13 @@ def run(
             *([cfg] if cfg else []),
         ]
         inputs += saved.detection_files(detections) if detections else []
-        _check_outputs([save_coco, None if json_target == "-" else json_target], [plots, save_voc], inputs)
+        files = [(save_coco, export.COCO_RESULTS), (json_target, json_kind("protocol", "map"))]
+        _check_outputs([(file, kind) for file, kind in files if file and file != "-"], [plots, save_voc], inputs)
         if cfg is not None:
             detector = model.detector(cfg, device=team.device)
             inputs += detector.files
             conf, iou = CONF if conf is None else conf, NMS_IOU if iou is None else iou
-            predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skip, team=team)
+            predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skips, team=team)
     if not team.leads:
         return
     if detections:
@@ -102,18 +101,18 @@ def run(
     if json_target != "-":
         _print_evaluation(dataset, evaluation)
     if json_target:
-        write_json(json_target, evaluation.to_json() | {"split": dataset.split, "skipped": skipped})
+        write_json(json_target, evaluation.to_json() | {"split": dataset.split, "skipped": list(skips.sources)})
     if save_coco:
         export.write_coco(save_coco, predictions, dataset, category_ids)
     if save_voc:
         for path in export.comp4_paths(save_voc, predictions.names):
-            refuse_overwrite(path, inputs)
+            check_output(path, export.COMP4, inputs)
         export.write_comp4(save_voc, predictions, dataset)
     if plots:
         from yolo_engine.evaluation.plots import write_plots
 
         write_plots(plots, evaluation, inputs)
-    raise typer.Exit(1 if skipped else 0)
+    raise typer.Exit(1 if skips else 0)
 
 
 def _open(data: Path, split: str | None) -> Dataset:
@@ -140,18 +139,14 @@ def _parse_thresholds(text: str) -> list[float]:
 
 
 def _check_outputs(
-    files: Sequence[PathLike | None], folders: Sequence[Path | None], inputs: Sequence[PathLike]
+    files: Sequence[tuple[PathLike, Kind]], folders: Sequence[Path | None], inputs: Sequence[PathLike]
 ) -> None:
     """Refuse now what would fail, or lose something, after a long run."""
-    targets = [Path(file).resolve() for file in files if file]
+    targets = [Path(file).resolve() for file, _ in files]
     if len(set(targets)) < len(targets):
         raise InputError("--json and --save-coco name one file; give each its own")
-    for file in filter(None, files):
-        refuse_overwrite(file, inputs)
-        if Path(file).suffix.lower() in (".cfg", ".weights", ".names"):  # the model's own may not have been named
-            raise InputError(f"{file} could be a model's file, so also an input; give the output a .json name")
-        if Path(file).is_dir():
-            raise InputError(f"{file} is a folder; give the name of a file")
+    for file, kind in files:
+        check_output(file, kind, inputs)
     for folder in folders:
         if folder and folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file; give the name of a folder")

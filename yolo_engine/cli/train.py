@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from yolo_engine.cli.common import Cfg, Data, Device, Json, Size, parse_size, write_json
-from yolo_engine.files import refuse_overwrite
+from yolo_engine.writing import check_output, json_kind
 
 if TYPE_CHECKING:
     from yolo_engine.training.loop import Run
@@ -43,7 +43,7 @@ def run(
     from yolo_engine.training.run import run_training
 
     if json and json != "-":
-        refuse_overwrite(json, [cfg, data, *filter(None, [weights])])
+        check_output(json, json_kind("step"), [cfg, data, *filter(None, [weights])])
     options = Options(
         weights=weights,
         epochs=epochs,

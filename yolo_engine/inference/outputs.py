@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, escape_name
 from yolo_engine.inference.detections import Detections
 from yolo_engine.media.feeds import Feed

@@ -70,7 +70,8 @@ def label_files(
             with suppress(OSError, AttributeError):
                 os.setxattr(target, _OWNER, bytes(image.absolute()))
             if (folder or not listed) and not are_numbers(listed or names):
-                create_text(target.with_name(_NAMES), "".join(f"{name}\n" for name in listed or names))
+                place = folder if folder and not listed else target.parent
+                create_text(place / _NAMES, "".join(f"{name}\n" for name in listed or names))
         else:
             kept += 1
 

@@ -25,13 +25,22 @@ class RunData:
     held_out: tuple[int, ...] = ()  # where `validation` was cut from the training split: its images' indices there
 
     @classmethod
-    def load(cls, path: PathLike, split: str | None = None, val_split: str | None = None) -> RunData:
+    def load(
+        cls, path: PathLike, split: str | None = None, val_split: str | None = None, darknet: bool = False
+    ) -> RunData:
         """By default the split `val` validates. `test` never does unasked: choosing weights by it would spoil it."""
-        training = load_dataset(path, split)
+        training = load_dataset(path, split, working_folder_first=darknet)
         training.verify()
-        if val_split is None and (found := validation_split(path)) and not found.lower().startswith("test"):
+        if (
+            val_split is None
+            and (found := validation_split(path, working_folder_first=darknet))
+            and not found.lower().startswith("test")
+        ):
             val_split = found
-        validation, names = None if val_split is None else load_dataset(path, val_split), training.names
+        validation, names = (
+            None if val_split is None else load_dataset(path, val_split, working_folder_first=darknet),
+            training.names,
+        )
         if validation is not None:
             validation.verify()
             if both := len(set(training.paths) & set(validation.paths)):

@@ -44,6 +44,7 @@ class Options:
     callback: Callable[[Progress], object] | None = None
     prefix: str = ""  # of the names of the files in `out`
     darknet: bool = False  # the cfg stays as it is, the dataset names the classes, and nothing is held out
+    always_measure: bool = False  # with no validation split, measure mAP on the training images
 
     def __post_init__(self) -> None:
         for name, least in {"epochs": 1, "patience": 1, "val_every": 1, "until": 1, "seed": 0}.items():

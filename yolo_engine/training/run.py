@@ -1,7 +1,7 @@
 """Starting or resuming a run."""
 
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def run_training(cfg: PathLike, data: PathLike, options: Options) -> Run:
             source = Architecture.from_cfg(cfg, options.size)
             if not source.heads:
                 raise InputError(f"{source.path} has no [yolo], [region] or [detection] section to train")
-            images = RunData.load(data, options.split, options.val_split)
+            images = RunData.load(data, options.split, options.val_split, options.darknet)
             path, saved, own_cfg, groups = team.from_leader(lambda: _claim(source, images, options, stack))
             folder = RunFolder(Path(path), options.prefix)
             if saved:
@@ -44,7 +44,10 @@ def run_training(cfg: PathLike, data: PathLike, options: Options) -> Run:
             else:
                 plan = plan_new(source, images, options)
                 trainer = _begin(plan, team, options)
-            if plan.images.validation is None:
+            if plan.images.validation is None and options.always_measure:
+                notice(f"{data} has no val split, so mAP is measured on the training images, and will be too high")
+                plan = replace(plan, images=replace(plan.images, validation=plan.images.training))
+            elif plan.images.validation is None:
                 if options.patience:
                     raise InputError(f"--patience watches mAP, but {data} has no val split to measure it on")
                 notice(f"{data} has no val split, so no mAP is measured and best.weights is the last")

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -73,10 +72,14 @@ def run_train(arguments: Arguments, skips: Skips) -> None:
     if resume and not folder.results():
         raise InputError(f"{weights}: no such file; give the weights to start from, or none")
     options = Options(
-        weights=weights, resume=resume, out=folder.path, device=arguments.device, prefix=folder.prefix, darknet=True
+        weights=weights,
+        resume=resume,
+        out=folder.path,
+        device=arguments.device,
+        prefix=folder.prefix,
+        darknet=True,
+        always_measure="-map" in arguments.flags,
     )
-    if "-map" in arguments.flags and data.suffix.lower() == ".data" and "valid" not in data_options(arguments):
-        options = replace(options, val_split="train")  # as Darknet does
     result = run_training(cfg, data, options)
     if result.leads:
         if result.step >= result.max_batches:
