@@ -10,6 +10,7 @@ from PIL import Image
 
 from tests.inference.toy import picture, write_model
 from tests.media.clips import write_clip
+from yolo_engine.distributed import Team
 
 # One pair of processes runs several commands, since starting them takes seconds.
 RUNNER = """import json, os, sys
@@ -73,15 +74,23 @@ def statuses(err):
 def test_two_processes_give_what_one_gives_and_fail_together(cli):
     write_clip("in/f.mp4", [picture(index % 4) for index in range(9)])  # the second process's
     command = "detect toy.cfg in --json X/a.json --result-json X/b.json --out X --crops X --labels X"
+    for rank in range(2):
+        Path(f"{rank}.weights").write_bytes(Path("toy.weights").read_bytes()[:-1] + bytes([rank]))
     alone = cli(*command.replace("X", "one").split())
     (out, err), (other_out, other_err) = run_pair(
         command.replace("X", "two"),
         "detect toy.cfg in/a.png --json three/a.json",  # the second has nothing to do
         "detect toy.cfg in/a.png in/d.png in/c.png --json four/a.json --conf 0.{rank} --tile-size {rank}8",
+        "detect toy.cfg in/a.png --json five/a.json --weights {rank}.weights",
     )
     assert contents("two") == contents("one")
     assert (out.startswith(alone.out), other_out) == (True, "")
-    assert (statuses(err), statuses(other_err)) == (["1", "0", "2"], ["0", "0", "2"])
+    assert (statuses(err), statuses(other_err)) == (["1", "0", "2", "2"], ["0", "0", "2", "2"])
+    assert "different sources or models" in err
     assert "skipped in/d.png: not an image" in err
     assert "another process has stopped" in other_err
     assert len(Path("three/a.json").read_text().splitlines()) == 1
+
+
+def test_processes_take_the_sources_in_turn():
+    assert [Team(None, rank, 3).share("abcde") for rank in range(3)] == ["ad", "be", "c"]

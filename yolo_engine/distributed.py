@@ -4,12 +4,13 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from io import BytesIO
 from itertools import chain
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +52,7 @@ class Team:
         """This process's part of `items`, which the processes take in turn."""
         return items[self.rank :: self.size]
 
-    def passes(self, batch: int, subdivisions: int) -> list[range]:
+    def mini_batches(self, batch: int, subdivisions: int) -> list[range]:
         """This process's share of a batch's images, as one range for each mini-batch.
 
         The batch is cut into `subdivisions` mini-batches, rounded up to a multiple of the number of processes.
@@ -84,12 +85,16 @@ class Team:
         """The sum over all processes."""
         return sum(self._all_counts(count)) if self.size > 1 else int(count)
 
-    def agree(self, texts: Sequence[str]) -> None:
-        """Raise in every process unless all were given the same `texts`."""
-        if self.size > 1:
-            digest = int.from_bytes(hashlib.sha256(ascii(texts).encode()).digest()[:7])
-            if len(set(self._all_counts(digest))) > 1:
-                raise InputError("the processes see different inputs or class names; give every machine the same files")
+    def agree(self, texts: Iterable[str], files: Iterable[Path]) -> None:
+        """Raise in every process unless all have the same `texts`, and `files` with the same contents."""
+        if self.size == 1:
+            return
+        digest = hashlib.sha256(ascii(list(texts)).encode())
+        for path in files:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        if len(set(self._all_counts(int.from_bytes(digest.digest()[:7])))) > 1:
+            raise InputError("the processes see different sources or models; give every machine the same files")
 
     def from_leader[T](self, job: Callable[[], T]) -> T:
         """Run `job` in the leader and give every process its result, or the message of the error that it raised.

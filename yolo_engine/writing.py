@@ -54,7 +54,7 @@ def check_output(path: PathLike, kind: Kind, inputs: Iterable[PathLike] = ()) ->
             f"{kind.name} would write over {path}, which is not an earlier output of the same kind; "
             "choose another name, or delete it"
         )
-    if kind.is_json and target.suffix != ".json":  # as in `detect yolov3 --json photo.jpg`
+    if kind.is_json and target.suffix not in (".json", ".jsonl"):  # as in `detect yolov3 --json photo.jpg`
         media_type = mimetypes.guess_file_type(target)[0] or ""
         if media_type.startswith(("image/", "video/")) or target.suffix.lower() in _MODEL_SUFFIXES:
             raise InputError(

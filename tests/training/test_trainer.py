@@ -107,14 +107,14 @@ def test_mixed_precision_follows_full_precision(shapes, precision, monkeypatch):
 
 @pytest.mark.parametrize(("batch", "subdivisions", "size"), [(8, 1, 1), (8, 4, 2), (8, 1, 3), (12, 3, 2)])
 def test_processes_share_out_every_image_once_in_as_many_passes_each(batch, subdivisions, size):
-    shares = [Team(CPU, rank, size).passes(batch, subdivisions) for rank in range(size)]
+    shares = [Team(CPU, rank, size).mini_batches(batch, subdivisions) for rank in range(size)]
     assert sorted(image for share in shares for images in share for image in images) == list(range(batch))
     assert len({len(share) for share in shares}) == 1
 
 
 def test_more_processes_than_images_are_refused():
     with pytest.raises(InputError, match="batch of 2"):
-        Team(CPU, 0, 3).passes(2, 1)
+        Team(CPU, 0, 3).mini_batches(2, 1)
 
 
 def test_two_processes_under_torchrun_compute_the_gradients_of_one(shapes, tmp_path, cli, monkeypatch):

@@ -78,7 +78,7 @@ def run(
         with team.one_voice():
             found = find_sources(sources or [SAMPLE])
             detector = tiles.apply(model.detector(cfg, device=team.device))
-        team.agree([*detector.names, *(Path(str(source)).name for source in found)])
+        team.agree((Path(str(source)).name for source in found), detector.files)
         options, skips, live = boxes.arguments(detector.names), pipeline.Skips(), is_live(found)
         inputs = [*detector.files, *(source for source in found if isinstance(source, Path))]
         draw = partial(Detections.draw, hide_labels=hide_labels, hide_scores=hide_scores)

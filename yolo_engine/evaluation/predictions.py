@@ -100,7 +100,8 @@ def predict(
         dataset.refuse_classes_from(len(detector.names))
     names, class_numbers = match_classes(detector.names, dataset.classes)
     team, paths, seen = team or Team(), dataset.paths, {}
-    team.agree([*detector.names, *map(os.path.basename, paths)])
+    if team.size > 1:
+        team.agree(map(os.path.basename, paths), detector.files)
     stream = partial(detector.stream, conf=conf, iou=iou, clip=protocol != "darknet")
     items = gather(image_results(stream, team.share(paths)), paths, team)
     parts = [(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))]

@@ -116,21 +116,29 @@ class Overlap[T]:
         self._waiting: deque[list[_Task]] = deque()
         self._idle, self._taking = lanes, threading.Lock()
         self._order: SimpleQueue[tuple[Any, SimpleQueue[Any]] | _Crash | None] = SimpleQueue()
-        self._delivered: SimpleQueue[None] = SimpleQueue()
         self._depth = 2 * lanes * batch_size + 1
         self._room = 1  # for images under way; it grows once their size is known
         self._closed = False
 
     def results(self, images: Images, on_error: ErrorHandler | None) -> Iterator[T]:
         """If `images` raises, that comes after the results of those that it gave."""
-        feeder = threading.Thread(None, copy_context().run, "yolo_engine-feed", [self._feed, images], daemon=True)
-        feeder.start()
+        feed, delivered = self._feed(images), SimpleQueue[None]()
+
+        def feed_apart() -> None:
+            for _ in feed:
+                delivered.get()
+
+        feeder = threading.Thread(None, copy_context().run, "yolo_engine-feed", [feed_apart], daemon=True)
+        if at_hand := isinstance(images, list | tuple):  # it never blocks, so spare each image a change of threads
+            next(feed, None)
+        else:
+            feeder.start()
         try:
             while entry := self._order.get():
                 answer = entry if isinstance(entry, _Crash) else entry[1].get()
                 if isinstance(answer, _Crash):
                     raise answer.error
-                self._delivered.put(None)
+                next(feed, None) if at_hand else delivered.put(None)
                 if not isinstance(answer, InputError):
                     yield answer
                 elif on_error is None:
@@ -139,25 +147,23 @@ class Overlap[T]:
                     on_error(entry[0], answer)
         finally:
             self._closed = True
-            self._delivered.put(None)
+            delivered.put(None)
             for pool in filter(None, (self._lanes, self._readers)):
                 pool.shutdown(wait=False, cancel_futures=True)
-            with suppress(RuntimeError):  # as Python exits
+            with suppress(RuntimeError):  # it was not needed, or Python is exiting
                 feeder.join(_PARTING_SECONDS)
 
-    def _feed(self, images: Images) -> None:
+    def _feed(self, images: Images) -> Iterator[None]:
+        """Hand the images to the lanes. It yields whenever it must wait for the caller to take one more result."""
         under_way, listed = 0, isinstance(images, Sized)
-
-        def room_for(count: int) -> bool:
-            nonlocal under_way
-            while under_way + count > max(self._room, count) and not self._closed:
-                self._delivered.get()
-                under_way -= 1
-            return not self._closed
-
         try:
             remaining = iter(images)
-            while room_for(1) and room_for(count := min(self._batch_size, self._room // 2 or 1) if listed else 1):
+            while not self._closed:
+                count = min(self._batch_size, self._room // 2 or 1) if listed else 1
+                if under_way + count > max(self._room, count):
+                    yield
+                    under_way -= 1
+                    continue
                 tasks: list[_Task] = []
                 try:
                     tasks.extend(map(self._task, islice(remaining, count)))

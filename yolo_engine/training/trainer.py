@@ -36,7 +36,7 @@ class Trainer:
         self, network: Network, recipe: Recipe, images: RunData, team: Team, *, seed: int = 0, amp: bool = True
     ) -> None:
         self.network, self.recipe, self.team, self.seed = network, recipe, team, seed
-        self._mini_batches = team.passes(recipe.batch, recipe.subdivisions)
+        self._mini_batches = team.mini_batches(recipe.batch, recipe.subdivisions)
         self._prepare_network()
         self.optimizer, self.average = Optimizer(network, recipe), Average(network, recipe)
         self.loader = Loader(
