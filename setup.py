@@ -205,7 +205,7 @@ SHIPPED = ["yolov1-nano.weights", "yolov2-nano.weights", "README.md"]  # by name
 setup(
     packages=[*find_packages(include=["yolo_engine*"]), "yolo_engine.cfg", "yolo_engine.weights"],
     package_dir={"yolo_engine.cfg": "cfg", "yolo_engine.weights": "weights"},
-    package_data={"": ["py.typed", "*.pyi", "*.jpg", "*.cfg", "*.names"], "yolo_engine.weights": SHIPPED},
+    package_data={"": ["py.typed", "*.pyi", "*.jpg", "*.cfg", "*.names", "page.*"], "yolo_engine.weights": SHIPPED},
     ext_modules=[Extension(f"yolo_engine.ops._{kind}", [], optional=True) for kind in BUILDERS],
     cmdclass={"build_ext": BuildKernels},
 )

@@ -9,7 +9,7 @@ import pytest
 
 from yolo_engine.data import load_dataset
 from yolo_engine.evaluation import score
-from yolo_engine.evaluation.saved import read_detections
+from yolo_engine.evaluation.result_readers import read_detections
 
 CLASSES, OBJECTS, DETECTIONS = 80, 7, 100  # the last two for each image, as in COCO's val2017
 FULL = 5000

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.data.samples import unpack
 from yolo_engine import InputError
 from yolo_engine.anchors import average_iou, box_sizes, cluster, kmeans
-from yolo_engine.anchors.paper import table_1
+from yolo_engine.anchors.yolo9000_table import table_1
 from yolo_engine.data import load_dataset
 
 METHODS = [{}, {"update": "median"}, {"update": "mean"}, {"distance": "euclidean"}]

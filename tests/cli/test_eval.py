@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +12,8 @@ from PIL import Image
 from tests.data.samples import write
 from tests.inference.toy import picture, write_model
 from yolo_engine import Detector
+from yolo_engine.data import load_dataset
+from yolo_engine.data.run_splits import RunSplits
 
 
 @pytest.fixture
@@ -131,3 +135,47 @@ def test_mistakes(options, message, cli, data, model, tmp_path, monkeypatch):
     write(tmp_path / "voc" / "comp4_det_test_red.txt")
     status, _, err = cli("eval", data, *options.split())
     assert (status, message in err) == (2, True), err
+
+
+def test_the_printed_threshold_keeps_the_detections_that_set_it(cli, data, model):
+    conf = re.search(r"--conf (\S+)", cli("eval", data, "--cfg", model).out)[1]
+    assert float(conf) == scored(cli, data, "--cfg", model)["conf"]
+    lines = cli("detect", model, data, "--conf", conf, "--json", "-").out.splitlines()
+    assert [len(json.loads(line)["detections"]) for line in lines] == [1, 1]
+
+
+@pytest.fixture
+def run(data, model, tmp_path):
+    """The options for a run's weights. It was trained on the green image, and held out the red."""
+    dataset, weights = (
+        load_dataset(data),
+        write(tmp_path / "run/last.weights", model.with_suffix(".weights").read_bytes()),
+    )
+    write(weights.with_name("splits.json"), RunSplits.of(dataset.subset([0]), dataset.subset([1]), True).to_text())
+    return "--cfg", model, "--weights", weights
+
+
+def test_a_run_is_scored_on_what_it_held_out(cli, data, model, run, tmp_path):
+    moved = data.rename(tmp_path / "moved")
+    for split in ((), ("--split", "val")):
+        result = scored(cli, moved, *run, *split)
+        assert (result["split"], result["per_class"], result["trained_on"]) == ("held-out", {"red": 1}, 0)
+    _, out, err = cli("eval", moved, *run, "--split", "all", "--report", tmp_path / "report.html")
+    assert "2 images, of which 1 were trained on" in out
+    assert "1 of the 2 scored images were trained on" in err
+    assert "were trained on" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert scored(cli, moved, "--cfg", model)["trained_on"] is None
+    assert "no split 'val'" in cli("eval", moved, "--cfg", model, "--split", "val").err
+
+
+def test_trained_images_are_counted_in_any_split(cli, data, run, tmp_path):
+    for split in ("train", "test"):
+        shutil.copytree(data, tmp_path / "both" / split)
+    assert scored(cli, tmp_path / "both", *run)["split"] == "held-out"
+    assert scored(cli, tmp_path / "both", *run, "--split", "test")["trained_on"] == 1
+
+
+def test_hotcoco_is_imported_only_for_its_protocol(data, tmp_path):
+    arguments = ["eval", str(data), "--detections", str(write(tmp_path / "none.json", "[]"))]
+    program = f"import sys; sys.modules['hotcoco'] = None; from yolo_engine.cli import main; main({arguments})"
+    assert "mAP 0.00%" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout

@@ -8,8 +8,8 @@ from tests.data.samples import labelled, write, write_image
 from yolo_engine import InputError
 from yolo_engine.data import load_dataset
 from yolo_engine.evaluation import score
-from yolo_engine.evaluation.export import write_coco, write_comp4
-from yolo_engine.evaluation.saved import read_detections
+from yolo_engine.evaluation.result_readers import read_detections
+from yolo_engine.evaluation.result_writers import write_coco, write_comp4
 
 NAMES = [f"kind {number}" for number in range(20)]
 IDS = {"darknet": [*range(1, 12), *range(13, 22)], "from-1": range(1, 21), "from-0": range(20)}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yolo_engine import InputError
-from yolo_engine.evaluation import Evaluator, coco, matching
+from yolo_engine.evaluation import Evaluator, coco_protocol, matching
 from yolo_engine.evaluation.class_matching import match_classes
 
 A, B, FAR = [0, 0, 10, 10], [20, 20, 30, 30], [90, 90, 99, 99]
@@ -37,7 +37,8 @@ def test_hit_miss_hit(protocol, ap):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_no_detections_score_zero(protocol):
     result = summary([], [A], protocol)
-    assert (result.map, result.classes[0].confidence, sum(result.errors.values())) == (0, None, 0)
+    assert (result.map, result.classes[0].confidence, result.conf, result.errors["missed"]) == (0, None, None, 1)
+    assert result.confusion.tolist() == [[0, 1], [0, 0]]
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -87,7 +88,20 @@ def test_errors_are_sorted_as_in_the_yolov1_paper():
     detections = found([A, [20, 20, 30, 23], dog, car, FAR, FAR])  # the sixth is past the five cats
     evaluator.add(detections, [A, B, unseen, unseen, unseen, dog, car], [0, 0, 0, 0, 0, 1, 2])
     errors = evaluator.summary().classes[0].errors
-    assert errors == {"correct": 1, "localisation": 1, "similar": 1, "other": 1, "background": 1}
+    assert errors == {
+        "correct": 1,
+        "localisation": 1,
+        "similar": 1,
+        "other": 1,
+        "background": 1,
+        "duplicate": 0,
+        "missed": 3,
+    }
+
+
+def test_a_second_detection_of_an_object_is_a_duplicate_and_not_correct():
+    errors = summary([A, A], [A, B]).errors
+    assert {kind: share for kind, share in errors.items() if share} == {"correct": 0.5, "duplicate": 0.5, "missed": 0.5}
 
 
 def test_it_copies_tensors_drops_nan_and_can_be_reset():
@@ -123,7 +137,7 @@ def test_an_impossible_area_does_not_hide_its_object(area):
 
 
 def test_the_coco_protocol_limits_its_classes():
-    count = coco.MAX_CLASSES + 1
+    count = coco_protocol.MAX_CLASSES + 1
     evaluator = Evaluator(list(map(str, range(count))), "coco")
     evaluator.add(found([]), [A] * count, range(count))
     with pytest.raises(InputError, match="2,000 classes"):

@@ -12,15 +12,15 @@ from contextlib import suppress
 import pytest
 
 from tests.data import samples
-from tests.evaluation.test_saved import LINES
+from tests.evaluation.test_result_files import LINES
 from yolo_engine import InputError
 from yolo_engine.anchors import box_sizes, cluster
 from yolo_engine.data import load_dataset
 from yolo_engine.data.inspection import inspect
 from yolo_engine.evaluation import score
 from yolo_engine.evaluation.evaluator import PROTOCOLS
-from yolo_engine.evaluation.export import write_coco, write_comp4
-from yolo_engine.evaluation.saved import read_detections
+from yolo_engine.evaluation.result_readers import read_detections
+from yolo_engine.evaluation.result_writers import write_coco, write_comp4
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

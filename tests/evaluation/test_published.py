@@ -9,7 +9,7 @@ from tests.data.samples import unpack
 from yolo_engine import Detector
 from yolo_engine.data import load_dataset
 from yolo_engine.evaluation import evaluate, score
-from yolo_engine.evaluation.saved import read_detections
+from yolo_engine.evaluation.result_readers import read_detections
 
 
 def test_the_coco_apis_demo(shared):

@@ -149,7 +149,7 @@ def _print_result(dataset: Dataset, result: dict[str, Any], cfg: str | None) -> 
 
 
 def _run_paper(dataset: Dataset, seed: int, restarts: int, json_target: str | None) -> None:
-    from yolo_engine.anchors.paper import table_1
+    from yolo_engine.anchors.yolo9000_table import table_1
 
     table = table_1(dataset, seed, restarts)
     if json_target != "-":

@@ -9,7 +9,7 @@ import typer
 
 from yolo_engine.cli.common import Data, Json, print_table, write_json
 from yolo_engine.cli.options import ModelOptions
-from yolo_engine.errors import InputError, notice
+from yolo_engine.errors import InputError, notice, printable
 from yolo_engine.files import PathLike
 from yolo_engine.writing import Kind, check_output, json_kind
 
@@ -29,7 +29,9 @@ class Protocol(StrEnum):
 
 def run(
     data: Data,
-    cfg: Annotated[str | None, typer.Option(help="The model to score: a .cfg file or a bundled name.")] = None,
+    cfg: Annotated[
+        str | None, typer.Option(help="The model to score: a .cfg file, a bundled name or a run's folder.")
+    ] = None,
     *,
     model: ModelOptions,
     detections: Annotated[
@@ -39,7 +41,7 @@ def run(
         Literal["dataset", "darknet", "from-1", "from-0"] | None,
         typer.Option(help="How COCO results number their classes. By default it is worked out."),
     ] = None,
-    split: Annotated[str | None, typer.Option(help="By default val, or else test.")] = None,
+    split: Annotated[str | None, typer.Option(help="By default val, or what the run held out, or else test.")] = None,
     protocol: Annotated[Protocol | None, typer.Option(help="By default coco for COCO data, or else voc.")] = None,
     match_iou: Annotated[
         str | None, typer.Option(help="The IoU of a hit: 0.5 by default, a list such as 0.5,0.75, or 0.5:0.95.")
@@ -48,6 +50,9 @@ def run(
         float | None, typer.Option(help="Keep scores above this. By default 0.005, or all saved detections.")
     ] = None,
     iou: Annotated[float | None, typer.Option(help="The model's NMS threshold. By default 0.45.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a web page of the figures and mistakes.")
+    ] = None,
     plots: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw curves and the error breakdown.")] = None,
     save_coco: Annotated[Path | None, typer.Option(metavar="FILE", help="Write COCO results.")] = None,
     save_voc: Annotated[Path | None, typer.Option(metavar="DIR", help="Write VOC comp4 files.")] = None,
@@ -56,9 +61,11 @@ def run(
     """Score a model, or saved detections, against a dataset's labels."""
     from yolo_engine.darknet import read_names
     from yolo_engine.distributed import join_team
-    from yolo_engine.evaluation import export, saved
+    from yolo_engine.evaluation import result_readers, result_writers
     from yolo_engine.evaluation.evaluator import checked_thresholds
     from yolo_engine.evaluation.predictions import CONF, NMS_IOU, default_protocol, predict, score
+    from yolo_engine.evaluation.report import REPORT, write_report
+    from yolo_engine.evaluation.selection import Selector
     from yolo_engine.pipeline import Skips
 
     if (cfg is None) == (detections is None):
@@ -72,7 +79,8 @@ def run(
     skips = Skips("; its objects count as missed")
 
     with join_team(model.device) as team, team.one_voice():
-        dataset = _open(data, split)
+        selector = Selector(data, split)
+        dataset = selector.dataset
         rules = protocol.value if protocol else default_protocol(dataset)
         checked_thresholds(rules, thresholds)
         dataset.verify(images=cfg is not None)
@@ -81,48 +89,50 @@ def run(
             *(file for file in (model.weights, model.names) if file),
             *([cfg] if cfg else []),
         ]
-        inputs += saved.detection_files(detections) if detections else []
-        files = [(save_coco, export.COCO_RESULTS), (json_target, json_kind("protocol", "map"))]
+        inputs += result_readers.detection_files(detections) if detections else []
+        files = [
+            (save_coco, result_writers.COCO_RESULTS),
+            (json_target, json_kind("protocol", "map")),
+            (report, REPORT),
+        ]
         _check_outputs([(file, kind) for file, kind in files if file and file != "-"], [plots, save_voc], inputs)
-        if cfg is not None:
-            detector = model.detector(cfg, device=team.device)
-            inputs += detector.files
+        detector = None if cfg is None else model.detector(cfg, device=team.device)
+        dataset, trained_on, remarks = selector.select(detector.weights if detector else None)
+        for remark in remarks:
+            notice(remark)
+        if detector:
+            inputs += [*detector.files, *(() if dataset is selector.dataset else dataset.files())]
             conf, iou = CONF if conf is None else conf, NMS_IOU if iou is None else iou
             predictions = predict(detector, dataset, rules, conf=conf, iou=iou, on_error=skips, team=team)
     if not team.leads:
         return
     if detections:
-        predictions = saved.read_detections(
+        predictions = result_readers.read_detections(
             detections, dataset, read_names(model.names) if model.names else None, category_ids
         )
         predictions = predictions if conf is None else predictions.where(predictions.scores > conf)
     evaluation = score(predictions, dataset, rules, thresholds)
 
     if json_target != "-":
-        _print_evaluation(dataset, evaluation)
+        _print_evaluation(dataset, evaluation, trained_on)
     if json_target:
-        write_json(json_target, evaluation.to_json() | {"split": dataset.split, "skipped": list(skips.sources)})
+        scored = {"split": dataset.split, "trained_on": trained_on, "skipped": list(skips.sources)}
+        write_json(json_target, evaluation.to_json() | scored, inputs)
+    if report:
+        remarks += [f"{len(skips)} images could not be read, and their objects count as missed"] * bool(skips)
+        name = Path(cfg or str(detections)).absolute().name
+        write_report(report, evaluation, dataset, predictions.image_sizes, name, remarks, inputs)
     if save_coco:
-        export.write_coco(save_coco, predictions, dataset, category_ids)
+        result_writers.write_coco(save_coco, predictions, dataset, category_ids)
     if save_voc:
-        for path in export.comp4_paths(save_voc, predictions.names):
-            check_output(path, export.COMP4, inputs)
-        export.write_comp4(save_voc, predictions, dataset)
+        for path in result_writers.comp4_paths(save_voc, predictions.names):
+            check_output(path, result_writers.COMP4, inputs)
+        result_writers.write_comp4(save_voc, predictions, dataset)
     if plots:
         from yolo_engine.evaluation.plots import write_plots
 
         write_plots(plots, evaluation, inputs)
     raise typer.Exit(1 if skips else 0)
-
-
-def _open(data: Path, split: str | None) -> Dataset:
-    from yolo_engine.data import load_dataset, validation_split
-
-    chosen = split or validation_split(data)
-    dataset = load_dataset(data, chosen)
-    if dataset.split and not chosen:
-        notice(f"{data} has no val or test split, so {dataset.split} is scored")
-    return dataset
 
 
 def _parse_thresholds(text: str) -> list[float]:
@@ -144,7 +154,7 @@ def _check_outputs(
     """Refuse now what would fail, or lose something, after a long run."""
     targets = [Path(file).resolve() for file, _ in files]
     if len(set(targets)) < len(targets):
-        raise InputError("--json and --save-coco name one file; give each its own")
+        raise InputError("two of --json, --report and --save-coco name one file; give each its own")
     for file, kind in files:
         check_output(file, kind, inputs)
     for folder in folders:
@@ -152,26 +162,36 @@ def _check_outputs(
             raise InputError(f"{folder} is a file; give the name of a folder")
 
 
-def _print_evaluation(dataset: Dataset, evaluation: Evaluation) -> None:
-    print(f"{dataset}: {evaluation.images} images\n")
+def _print_evaluation(dataset: Dataset, evaluation: Evaluation, trained_on: int | None) -> None:
+    seen = f", of which {trained_on} were trained on" if trained_on else ""
+    print(f"{printable(str(dataset))}: {evaluation.images} images{seen}\n")
     rows = [
         (
             entry.name,
             entry.objects,
             entry.detections,
             *map(_percent, (entry.ap, entry.precision, entry.recall, entry.f1)),
-            "-" if entry.confidence is None else f"{entry.confidence:.3f}",
+            "-" if entry.conf is None else _threshold(entry.conf),
         )
         for entry in evaluation.classes
         if entry.ap is not None or entry.detections
     ]
     print_table(("class", "objects", "detections", "AP", "precision", "recall", "F1", "conf"), rows)
     print(f"\nPrecision, recall and conf are those of the best F1, at IoU {evaluation.iou_thresholds[0]:g}.")
-    print("Best detections: " + ", ".join(f"{kind} {share:.1%}" for kind, share in evaluation.errors.items()) + "\n")
+    if evaluation.conf is not None:
+        print(f"For all classes at once, the best mean F1 is at --conf {_threshold(evaluation.conf)}")
+    *kinds, missed = evaluation.errors.items()
+    print("Best detections: " + ", ".join(f"{kind} {share:.1%}" for kind, share in kinds))
+    print(f"Objects that they missed altogether: {missed[1]:.1%}\n")
     if evaluation.coco:
         print_table(list(evaluation.coco), [["-" if v is None else f"{v:.3f}" for v in evaluation.coco.values()]], ())
         print()
     print(f"mAP {evaluation.map:.2%} over {len(evaluation.per_class)} classes ({evaluation.title})")
+
+
+def _threshold(conf: float) -> str:
+    """With every digit that it needs, since rounding could drop the very detection that set it."""
+    return f"{conf:.3f}" if conf == round(conf, 3) else str(conf)
 
 
 def _percent(value: float | None) -> str:

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import batched, chain
 
 import numpy as np
-from PIL import Image
 
+from yolo_engine.data.thumbnails import read_shrunk
 from yolo_engine.errors import InputError
-from yolo_engine.media.images import read_image
 from yolo_engine.progress import track
 
 _SIDE, _COLOUR_SIDE = 16, 4  # of a thumbnail's brightness and of its colour
@@ -98,19 +97,9 @@ def _thumbnails(paths: Sequence[str]) -> list[np.ndarray]:
     rows = []
     for path in paths:
         try:
-            small = Image.fromarray(_shrunk(path)).convert("YCbCr")
+            small = read_shrunk(path, (_SIDE, _SIDE), 3).convert("YCbCr")
         except InputError:
             rows.append(np.full(_LENGTH, np.nan))
         else:
             rows.append(np.append(np.asarray(small)[..., 0], np.asarray(small.reduce(_SIDE // _COLOUR_SIDE))[..., 1:]))
     return rows
-
-
-def _shrunk(path: str) -> np.ndarray:
-    """A JPEG is decoded at as little as an eighth of its size."""
-    try:
-        with Image.open(path, formats=["JPEG"]) as image:
-            _, box = image.draft(None, (3 * _SIDE, 3 * _SIDE)) or (None, None)
-            return read_image(image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box))
-    except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
-        return np.asarray(Image.fromarray(read_image(path)).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from yolo_engine.errors import InputError
-from yolo_engine.evaluation import coco
+from yolo_engine.evaluation import coco_protocol
 from yolo_engine.evaluation.class_matching import similarity_groups
-from yolo_engine.evaluation.matching import Found, Overlaps, Truths, error_kinds, judge, measure
-from yolo_engine.evaluation.precision import average_precision, best_f1, precision_at
+from yolo_engine.evaluation.curves import average_precision, best_f1, best_mean_f1, precision_at, threshold_keeping
+from yolo_engine.evaluation.matching import Found, LabelledBoxes, Overlaps, error_kinds, judge, measure
+from yolo_engine.evaluation.mistakes import Matches, Mistakes
 from yolo_engine.evaluation.results import ERROR_KINDS, RECALL_STEPS, ClassScore, Evaluation
 from yolo_engine.ops.types import Array
 
 PROTOCOLS = ("voc07", "voc", "darknet", "coco")
 _FLAT_CURVE = [0.0] * len(RECALL_STEPS)
-
-Columns = TypeVar("Columns", Found, Truths, Overlaps)
+_USUAL_CONF = 0.25  # where no threshold is best, mistakes are counted at that of `detect`
 
 
 def checked_thresholds(protocol: str, iou_thresholds: float | Sequence[float] | None) -> tuple[float, ...]:
@@ -25,7 +25,7 @@ def checked_thresholds(protocol: str, iou_thresholds: float | Sequence[float] | 
     if protocol not in PROTOCOLS:
         raise InputError(f"there is no protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
     if iou_thresholds is None:
-        return coco.IOU_THRESHOLDS if protocol == "coco" else (0.5,)
+        return coco_protocol.IOU_THRESHOLDS if protocol == "coco" else (0.5,)
     if protocol == "coco":
         raise InputError("the coco protocol has its own IoU thresholds; to set them, choose voc07, voc or darknet")
     thresholds = tuple(np.unique(np.asarray(iou_thresholds, float)).tolist())
@@ -59,7 +59,7 @@ class Evaluator:
     def reset(self) -> None:
         """Forget every image."""
         self._found: list[Found] = []
-        self._truths: list[Truths] = []
+        self._truths: list[LabelledBoxes] = []
 
     def add(
         self, found: Any, boxes: Array, class_ids: Array, ignored: Array | None = None, areas: Array | None = None
@@ -73,7 +73,7 @@ class Evaluator:
         boxes = _copy(boxes, float, 4)
         ignored = np.zeros(len(boxes), bool) if ignored is None else _copy(ignored, bool)
         areas = np.full(len(boxes), np.nan) if areas is None else _copy(areas, float)
-        truths = Truths(boxes, _copy(class_ids, np.int64), ignored, areas)
+        truths = LabelledBoxes(boxes, _copy(class_ids, np.int64), ignored, areas)
         self._check(detected, "detections")
         self._check(truths, "labels")
         if not np.isfinite(boxes).all():
@@ -92,19 +92,27 @@ class Evaluator:
         overlaps = self._overlaps()
         ranking = np.lexsort((-found.scores, found.class_ids))
         by_class = np.split(ranking, np.bincount(found.class_ids, minlength=len(self.names)).cumsum()[:-1])
-        classes = [
-            self._score_class(name, count, found.scores[rows], _take(overlaps, rows))
-            for name, count, rows in zip(self.names, objects.tolist(), by_class, strict=True)
-        ]
+        hits, counted, classes = np.zeros(len(ranking), bool), np.zeros(len(ranking), bool), []
+        for name, count, rows in zip(self.names, objects.tolist(), by_class, strict=True):
+            entry, hits[rows], counted[rows] = self._score_class(name, count, found.scores[rows], _take(overlaps, rows))
+            classes.append(entry)
+        found_images, truth_images = _image_numbers(self._found), _image_numbers(self._truths)
         figures = None
         if self.protocol == "coco":
-            found_images, truth_images = _image_numbers(self._found), _image_numbers(self._truths)
-            figures, precisions = coco.score(found, found_images, truths, truth_images, len(self._found))
-            for number, precision in precisions.items():
-                classes[number] = replace(classes[number], ap=float(precision.mean()), curve=precision[0].tolist())
-        return Evaluation(self.protocol, self.iou_thresholds, len(self._found), tuple(classes), figures)
+            figures, curves = coco_protocol.score(found, found_images, truths, truth_images, len(self._found))
+            for number, curve in curves.items():
+                classes[number] = replace(classes[number], ap=float(curve.mean()), curve=curve[0].tolist())
 
-    def _check(self, columns: Found | Truths, what: str) -> None:
+        ranked = [rows[counted[rows]] for rows, count in zip(by_class, objects, strict=True) if count]
+        lowest = best_mean_f1(
+            [hits[rows] for rows in ranked], [found.scores[rows] for rows in ranked], objects[objects > 0].tolist()
+        )
+        conf = threshold_keeping(lowest, found.scores[np.concatenate(ranked)])
+        matches = Matches(found, found_images, truths, truth_images, overlaps, hits, counted, self.iou_thresholds[0])
+        mistakes = Mistakes(matches, _USUAL_CONF if conf is None else conf)
+        return Evaluation(self.protocol, self.iou_thresholds, len(self._found), tuple(classes), conf, mistakes, figures)
+
+    def _check(self, columns: Found | LabelledBoxes, what: str) -> None:
         if len(set(map(len, columns))) > 1:
             lengths = ", ".join(f"{len(column)} {name}" for name, column in columns._asdict().items())
             raise InputError(f"the {what} differ in length: {lengths}")
@@ -118,26 +126,31 @@ class Evaluator:
             first_truth += len(truths.boxes)
         return _join(parts)
 
-    def _score_class(self, name: str, objects: int, scores: np.ndarray, overlaps: Overlaps) -> ClassScore:
-        """`scores` and `overlaps` are the class's detections, best first. COCO's AP is filled in afterwards."""
+    def _score_class(
+        self, name: str, objects: int, scores: np.ndarray, overlaps: Overlaps
+    ) -> tuple[ClassScore, np.ndarray, np.ndarray]:
+        """A class's figures, and which of its detections, best first, hit and count. COCO's AP is filled in later."""
         in_mean = objects or self.protocol == "darknet"
         if not len(scores):  # a quick way through for a long list of classes
-            errors = dict.fromkeys(ERROR_KINDS, 0)
-            return ClassScore(name, objects, 0, 0.0 if in_mean else None, 0.0, 0.0, 0.0, None, errors, _FLAT_CURVE[:])
+            ap, errors = 0.0 if in_mean else None, dict.fromkeys(ERROR_KINDS, 0) | {"missed": objects}
+            return ClassScore(name, objects, 0, ap, 0.0, 0.0, 0.0, None, None, errors, _FLAT_CURVE[:]), scores, scores
         thresholds = self.iou_thresholds[:1] if self.protocol == "coco" else self.iou_thresholds
         verdicts = [judge(overlaps, threshold, self.protocol, self._crowds) for threshold in thresholds]
         points = 11 if self.protocol == "voc07" else None
         ap = float(np.mean([average_precision(hits[counted], objects, points) for hits, counted in verdicts]))
         hits, counted = verdicts[0]
-        return ClassScore(
+        best = best_f1(hits[counted], scores[counted], objects)
+        entry = ClassScore(
             name,
             objects,
             len(scores),
             ap if in_mean else None,
-            *best_f1(hits[counted], scores[counted], objects),
-            errors=dict(zip(ERROR_KINDS, error_kinds(overlaps, objects).tolist(), strict=True)),
+            *best,
+            conf=threshold_keeping(best[3], scores[counted]),
+            errors=dict(zip(ERROR_KINDS, error_kinds(overlaps, objects), strict=True)),
             curve=precision_at(hits[counted], objects, RECALL_STEPS).tolist(),
         )
+        return entry, hits, counted
 
 
 def _copy(values: Array, dtype: type, *row_shape: int) -> np.ndarray:
@@ -148,13 +161,13 @@ def _copy(values: Array, dtype: type, *row_shape: int) -> np.ndarray:
     return array.reshape(-1, *row_shape)
 
 
-def _take[Columns: (Found, Truths, Overlaps)](columns: Columns, rows: np.ndarray) -> Columns:
+def _take[Columns: (Found, LabelledBoxes, Overlaps)](columns: Columns, rows: np.ndarray) -> Columns:
     return type(columns)(*(column[rows] for column in columns))
 
 
-def _join[Columns: (Found, Truths, Overlaps)](parts: Sequence[Columns]) -> Columns:
+def _join[Columns: (Found, LabelledBoxes, Overlaps)](parts: Sequence[Columns]) -> Columns:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _image_numbers(parts: Sequence[Found] | Sequence[Truths]) -> np.ndarray:
+def _image_numbers(parts: Sequence[Found] | Sequence[LabelledBoxes]) -> np.ndarray:
     return np.repeat(np.arange(len(parts)), [len(part.boxes) for part in parts])

@@ -16,7 +16,7 @@ class Found(NamedTuple):
     class_ids: np.ndarray  # [N]
 
 
-class Truths(NamedTuple):
+class LabelledBoxes(NamedTuple):
     boxes: np.ndarray  # [M, 4] corners
     class_ids: np.ndarray  # [M]
     ignored: np.ndarray  # [M]
@@ -33,7 +33,7 @@ class Overlaps(NamedTuple):
     any: np.ndarray
 
 
-def measure(found: Found, truths: Truths, first_truth: int, groups: np.ndarray, crowds: bool) -> Overlaps:
+def measure(found: Found, truths: LabelledBoxes, first_truth: int, groups: np.ndarray, crowds: bool) -> Overlaps:
     """Overlaps in one image. A crowd's is the share of the detection that lies inside it, not an IoU."""
     count = len(found.scores)
     overlaps = Overlaps(np.zeros(count, np.int64), *np.zeros((4, count)))
@@ -73,8 +73,8 @@ def judge(overlaps: Overlaps, threshold: float, protocol: str, crowds: bool) -> 
     the threshold, and turns to difficult boxes only after the others. The VOC kit accepts the threshold itself,
     and lets difficult boxes compete. A crowd excuses whatever is not a hit.
     """
-    passes = np.greater if protocol == "darknet" else np.greater_equal
-    tied, excused = passes(overlaps.own, threshold), passes(overlaps.ignored, threshold)
+    reaches = np.greater if protocol == "darknet" else np.greater_equal
+    tied, excused = reaches(overlaps.own, threshold), reaches(overlaps.ignored, threshold)
     if protocol != "darknet" and not crowds:
         tied &= overlaps.own >= overlaps.ignored
     candidates = np.flatnonzero(tied)
@@ -83,9 +83,11 @@ def judge(overlaps: Overlaps, threshold: float, protocol: str, crowds: bool) -> 
     return hits, (hits if crowds else tied) | ~excused
 
 
-def error_kinds(overlaps: Overlaps, objects: int) -> np.ndarray:
-    """Sort one class's best detections, as many as it has objects, into `ERROR_KINDS`, and count each kind."""
+def error_kinds(overlaps: Overlaps, objects: int) -> list[int]:
+    """Count each of `ERROR_KINDS` among one class's best detections, as many as it has objects."""
     counted = np.flatnonzero((overlaps.own > _CORRECT) | (overlaps.ignored <= _CORRECT))[:objects]
     best = Overlaps(*(column[counted] for column in overlaps))
     tests = [best.own > _CORRECT, np.maximum(best.own, best.ignored) > _NEAR, best.similar > _NEAR, best.any > _NEAR]
-    return np.bincount(np.select(tests, [0, 1, 2, 3], 4), minlength=5)
+    close, *others = np.bincount(np.select(tests, [0, 1, 2, 3], 4), minlength=5).tolist()
+    correct, approached = (len(np.unique(best.truth[best.own > least])) for least in (_CORRECT, _NEAR))
+    return [correct, *others, close - correct, objects - approached]

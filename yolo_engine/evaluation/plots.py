@@ -13,7 +13,7 @@ from yolo_engine.plotting import figure, literal
 
 _NAMED_CURVES = 20
 _ERROR_BARS = 80
-_ERROR_COLOURS = ("#009e73", "#56b4e9", "#f0e442", "#e69f00", "#b2182b")
+_ERROR_COLOURS = ("#009e73", "#56b4e9", "#f0e442", "#e69f00", "#b2182b", "#cc79a7")
 
 
 def write_plots(folder: PathLike, evaluation: Evaluation, inputs: Sequence[PathLike] = ()) -> None:
@@ -50,22 +50,32 @@ def plot_curves(path: PathLike, evaluation: Evaluation) -> None:
 
 
 def plot_errors(path: PathLike, evaluation: Evaluation) -> None:
-    """A stacked bar for the mean and for each of the commonest classes that were detected."""
-    classes = [entry for entry in _commonest_first(evaluation) if any(entry.errors.values())][:_ERROR_BARS]
-    classes.sort(key=lambda entry: -entry.errors["correct"] / sum(entry.errors.values()))
-    counts = np.array([list(entry.errors.values()) for entry in classes]).reshape(-1, len(ERROR_KINDS))
-    shares = np.vstack([list(evaluation.errors.values()), counts / counts.sum(1, keepdims=True)])
+    """For the mean and each of the commonest classes, a stacked bar of its detections and a bar of its misses."""
+    classes = sorted(
+        _commonest_first(evaluation)[:_ERROR_BARS], key=lambda entry: -entry.errors["correct"] / entry.objects
+    )
+    counts = np.array([list(entry.errors.values()) for entry in classes])
+    own = np.column_stack(
+        [
+            counts[:, :-1] / counts[:, :-1].sum(1, keepdims=True).clip(1),
+            counts[:, -1] / [entry.objects for entry in classes],
+        ]
+    )
+    *shares, missed = np.vstack([list(evaluation.errors.values()), own]).T
     rows = np.append(-0.5, np.arange(len(classes)) + 1)
-    with figure(path, 9.5, 2 + 0.22 * len(rows)) as canvas:
-        axes = canvas.subplots()
-        starts = shares.cumsum(1) - shares
-        for kind, colour, share, start in zip(ERROR_KINDS, _ERROR_COLOURS, shares.T, starts.T, strict=True):
+    with figure(path, 10.5, 2 + 0.22 * len(rows)) as canvas:
+        axes, side = canvas.subplots(1, 2, sharey=True, width_ratios=(4, 1))
+        starts = np.cumsum(shares, 0) - shares
+        for kind, colour, share, start in zip(ERROR_KINDS[:-1], _ERROR_COLOURS, shares, starts, strict=True):
             axes.barh(rows, share, left=start, color=colour, label=f"{kind} {share[0]:.1%}")
-        axes.set_yticks(rows, ["mean", *(f"{literal(entry.name)} ({sum(entry.errors.values())})" for entry in classes)])
-        axes.set(title="Each class's N best detections, where N is its number of objects")
-        axes.set(xlim=(0, 1), ylim=(rows[-1] + 0.7, -1.2))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        canvas.legend(loc="outside lower center", ncols=len(ERROR_KINDS), frameon=False)
+        side.barh(rows, missed, color="0.4")
+        axes.set_yticks(rows, ["mean", *(f"{literal(entry.name)} ({entry.objects})" for entry in classes)])
+        axes.set(title="Each class's N best detections, where N is its number of objects", ylim=(rows[-1] + 0.7, -1.2))
+        side.set(title=f"Objects missed {missed[0]:.1%}")
+        for each in (axes, side):
+            each.set(xlim=(0, 1))
+            each.xaxis.set_major_formatter(PercentFormatter(1))
+        canvas.legend(loc="outside lower center", ncols=len(shares), frameon=False, columnspacing=1)
 
 
 def _commonest_first(evaluation: Evaluation) -> list[ClassScore]:

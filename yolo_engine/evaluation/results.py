@@ -6,7 +6,12 @@ from typing import Any
 
 import numpy as np
 
-ERROR_KINDS = ("correct", "localisation", "similar", "other", "background")
+from yolo_engine.evaluation.mistakes import Mistakes
+
+ERROR_KINDS = ("correct", "localisation", "similar", "other", "background", "duplicate", "missed")
+"""The last counts objects, and the others detections."""
+
+MAX_CONFUSION_CLASSES = 2_000
 RECALL_STEPS = np.arange(101) / 100
 
 
@@ -22,7 +27,8 @@ class ClassScore:
     recall: float
     f1: float
     confidence: float | None  # the lowest score kept at the best F1; None if nothing was hit
-    errors: dict[str, int]  # the best-scoring detections, as many as there are objects, by ERROR_KINDS
+    conf: float | None  # a threshold that keeps just those
+    errors: dict[str, int]  # ERROR_KINDS among the best-scoring detections, as many as there are objects
     curve: list[float] = field(repr=False)  # the highest precision at or past each of RECALL_STEPS
 
 
@@ -32,6 +38,8 @@ class Evaluation:
     iou_thresholds: tuple[float, ...]
     images: int
     classes: tuple[ClassScore, ...] = field(repr=False)  # by class id
+    conf: float | None  # the threshold of the best mean F1; None if nothing was hit
+    mistakes: Mistakes = field(repr=False, compare=False)  # at `conf`, or else at the default of `detect`
     coco: dict[str, float | None] | None = None  # the 12 figures; None for a size that has no objects
 
     @property
@@ -50,11 +58,19 @@ class Evaluation:
 
     @property
     def errors(self) -> dict[str, float]:
-        """Each kind's share of a class's best detections, averaged over the classes that have any."""
-        counts = np.array([[entry.errors[kind] for kind in ERROR_KINDS] for entry in self.classes])
+        """Each kind's share of a class's best detections, and the share of its objects missed, as means of classes."""
+        counts = np.array([[entry.errors[kind] for kind in ERROR_KINDS[:-1]] for entry in self.classes])
         counts = counts[counts.any(1)]
         shares = (counts / counts.sum(1, keepdims=True)).sum(0) / max(len(counts), 1)
-        return dict(zip(ERROR_KINDS, shares.tolist(), strict=True))
+        missed = np.mean([entry.errors["missed"] / entry.objects for entry in self.classes if entry.objects])
+        return dict(zip(ERROR_KINDS, [*shares.tolist(), float(missed)], strict=True))
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """[C + 1, C + 1] counts at `conf`. Rows are true classes and columns found ones, with background last."""
+        counts = np.zeros((len(self.classes) + 1,) * 2, np.int64)
+        np.add.at(counts, self.mistakes.confusions(len(self.classes)), 1)
+        return counts
 
     @property
     def title(self) -> str:
@@ -64,6 +80,7 @@ class Evaluation:
         return f"protocol {self.protocol}, IoU {span}"
 
     def to_json(self) -> dict[str, Any]:
+        """A dict that `json.dumps` takes."""
         return {
             "protocol": self.protocol,
             "map": self.map,
@@ -71,6 +88,8 @@ class Evaluation:
             "iou_thresholds": list(self.iou_thresholds),
             "images": self.images,
             **({"coco": self.coco} if self.coco else {}),
+            "conf": self.conf,
             "errors": self.errors,
+            "confusion": self.confusion.tolist() if len(self.classes) <= MAX_CONFUSION_CLASSES else None,
             "classes": [dict(vars(entry)) for entry in self.classes],
         }

@@ -23,7 +23,7 @@ _ANCHORS = Kind("a list of anchors", rb"\A(?:counters_per_class =)?[ \d.]+,?(?:[
 def run_valid(arguments: Arguments, skips: Skips) -> None:
     import numpy as np
 
-    from yolo_engine.evaluation import export, predict
+    from yolo_engine.evaluation import predict, result_writers
 
     options, dataset = data_options(arguments), _dataset(arguments, "valid")
     kind, folder = options.choice("eval", ("voc", "coco"), "voc"), _folder(options, "results")
@@ -31,18 +31,18 @@ def run_valid(arguments: Arguments, skips: Skips) -> None:
     detector, target = open_detector(arguments), folder / f"{arguments.flags.get('-out', 'coco_results')}.json"
     inputs = [*dataset.files(), *detector.files]
     if kind == "coco":
-        check_output(target, export.COCO_RESULTS, inputs)
+        check_output(target, result_writers.COCO_RESULTS, inputs)
     predictions = predict(detector, dataset, "voc", conf=0.001, iou=0.6, on_error=skips)
     if kind == "coco":
-        export.write_coco(target, predictions, dataset, "darknet")
+        result_writers.write_coco(target, predictions, dataset, "darknet")
     else:
         far = predictions.boxes[:, 2:]  # Darknet adds 1 to every corner, where `write_comp4` moves only the near one
         np.minimum(far + 1, predictions.image_sizes[predictions.image_ids], out=far)
         with TemporaryDirectory() as scratch:
-            export.write_comp4(scratch, predictions, dataset)
+            result_writers.write_comp4(scratch, predictions, dataset)
             stem = arguments.flags.get("-out", "comp4_det_test_")
-            for file in export.comp4_paths(scratch, predictions.names):
-                _copy(file, folder / file.name.replace("comp4_det_test_", stem, 1), export.COMP4, inputs)
+            for file in result_writers.comp4_paths(scratch, predictions.names):
+                _copy(file, folder / file.name.replace("comp4_det_test_", stem, 1), result_writers.COMP4, inputs)
     print(f"{folder}: {len(predictions.scores):,} detections in {len(dataset) - len(skips):,} images")
 
 

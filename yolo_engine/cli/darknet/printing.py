@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_engine.data import Dataset
 from yolo_engine.evaluation import Predictions, score
-from yolo_engine.evaluation.matching import Truths, judge, measure
+from yolo_engine.evaluation.matching import LabelledBoxes, judge, measure
 from yolo_engine.inference import Detections
 
 
@@ -54,7 +54,7 @@ def _tally(predictions: Predictions, dataset: Dataset, iou: float) -> tuple[np.n
     for index, found in enumerate(predictions.by_image()):
         rows = labels.rows(index)
         boxes = labels.boxes[rows] * np.tile(predictions.image_sizes[index], 2)
-        truths = Truths(boxes, labels.class_ids[rows], labels.ignored[rows], labels.areas[rows])
+        truths = LabelledBoxes(boxes, labels.class_ids[rows], labels.ignored[rows], labels.areas[rows])
         overlaps = measure(found, truths, 0, classes, crowds=False)
         hits, counted = judge(overlaps, iou, "darknet", crowds=False)
         np.add.at(tp, found.class_ids[hits], 1)

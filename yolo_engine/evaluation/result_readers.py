@@ -19,13 +19,14 @@ from yolo_engine.data.json_files import parse_json, read_json_text
 from yolo_engine.data.labels import MAX_CLASSES
 from yolo_engine.data.paths import numbered_lines, visible
 from yolo_engine.errors import InputError, notice
-from yolo_engine.evaluation import identities
 from yolo_engine.evaluation.category_ids import Numbering, read_categories
 from yolo_engine.evaluation.class_matching import match_detected
-from yolo_engine.evaluation.predictions import Predictions, reconcile_sizes
+from yolo_engine.evaluation.image_ids import image_ids, image_lookup, image_stems, match_sources
+from yolo_engine.evaluation.predictions import CONF, Predictions, reconcile_sizes
 from yolo_engine.files import PathLike
 
 _COMP4_STEM = re.compile(r"comp\d+_(?:.*?_)??det_[^_]+_(.+)")
+_TELLING, _HIGH_CUT = 20, 0.1  # so many scores, with none this low, were cut by a threshold
 _FARTHEST = 1e12  # pixels; it keeps areas finite
 _Number = Annotated[float, Meta(gt=-_FARTHEST, lt=_FARTHEST)]
 _Side = Annotated[float, Meta(ge=1, lt=1e9)]
@@ -93,7 +94,7 @@ def _read_comp4(path: Path, dataset: Dataset) -> Predictions:
             values.fromlist(row)
             class_ids.append(class_id)
     rows = np.frombuffer(values).reshape(-1, 5)
-    images = _find_images(keys, identities.image_stems(dataset), path, dataset)
+    images = _find_images(keys, image_stems(dataset), path, dataset)
     boxes = rows[:, 1:] - (1, 1, 0, 0)  # VOC's corners are 1-based and inclusive
     return Predictions(dataset.names, dataset.image_sizes, images, boxes, rows[:, 0], np.array(class_ids)).turned(
         dataset
@@ -119,7 +120,7 @@ def _read_coco(text: str, path: Path, dataset: Dataset) -> Predictions:
     boxes[:, 2:] += boxes[:, :2]
     keys = [str(result.image_id) for result in results]
     categories = np.array([result.category_id for result in results], np.int64)
-    images = _find_images(keys, identities.image_ids(dataset), path, dataset)
+    images = _find_images(keys, image_ids(dataset), path, dataset)
     return Predictions(dataset.names, dataset.image_sizes, images, boxes, scores, categories).turned(dataset)
 
 
@@ -128,7 +129,7 @@ def _corners(boxes: Iterable[Sequence[float]]) -> np.ndarray:
 
 
 def _find_images(keys: Sequence[str], own: Sequence[int | str], path: Path, dataset: Dataset) -> np.ndarray:
-    lookup = identities.image_lookup(dataset, own)
+    lookup = image_lookup(dataset, own)
     _report_strangers(list(dict.fromkeys(keys)), lookup, path, dataset)
     return np.array([lookup.get(key, -1) for key in keys], np.int64)
 
@@ -143,7 +144,7 @@ def _report_strangers(keys: Sequence[str], known: Container[str], path: Path, da
 
 def _read_json_lines(text: str, path: Path, dataset: Dataset, model: Sequence[str] | None) -> Predictions:
     lines = _parse_lines(text, path)
-    positions = identities.match_sources(lines, dataset)
+    positions = match_sources(lines, dataset)
     _report_strangers(list(lines), positions, path, dataset)
     if absent := sorted(set(range(len(dataset))) - set(positions.values())):
         notice(f"{path} lacks {len(absent)} images, such as {dataset.paths[absent[0]]}; their objects count as missed")
@@ -154,6 +155,8 @@ def _read_json_lines(text: str, path: Path, dataset: Dataset, model: Sequence[st
     images = np.repeat(list(positions.values()), [len(lines[source].detections) for source in positions])
     names, numbers = _match_seen_classes(_seen_classes(found, path, model or ()), path, dataset)
     boxes, scores = _corners(each.box for each in found) * scales[images], np.array([each.score for each in found])
+    if len(scores) >= _TELLING and scores.min() > _HIGH_CUT:
+        notice(f"{path} has no score under {scores.min():.2f}, which lowers the mAP; run `detect` with --conf {CONF}")
     return Predictions(names, sizes, images, boxes, scores, numbers[[each.class_id for each in found]])
 
 

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import hotcoco
 import numpy as np
 
 from yolo_engine.errors import InputError
-from yolo_engine.evaluation.matching import Found, Truths, box_areas
+from yolo_engine.evaluation.matching import Found, LabelledBoxes, box_areas
 
 IOU_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 _LARGEST_AREA = 1e10  # an object outside 0 to this has no size range, and its class would score -1
@@ -15,7 +14,7 @@ MAX_CLASSES = 2_000  # with objects; LVIS has 1,203. hotcoco's tables take some 
 
 class CocoScores(NamedTuple):
     figures: dict[str, float | None]  # the 12
-    precision: dict[int, np.ndarray]  # for each class that has objects, [IoU threshold, recall step]
+    curves: dict[int, np.ndarray]  # for each class that has objects, the precision at each [IoU threshold, recall step]
 
 
 def to_bbox(boxes: np.ndarray) -> np.ndarray:
@@ -26,8 +25,12 @@ def to_bbox(boxes: np.ndarray) -> np.ndarray:
     return np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).round(9)
 
 
-def score(found: Found, found_images: np.ndarray, truths: Truths, truth_images: np.ndarray, images: int) -> CocoScores:
+def score(
+    found: Found, found_images: np.ndarray, truths: LabelledBoxes, truth_images: np.ndarray, images: int
+) -> CocoScores:
     """Score all the images' boxes, which are in pixels. Ignored truths are crowds."""
+    import hotcoco  # which no other protocol should wait for
+
     present = np.unique(truths.class_ids[~truths.ignored]).tolist()  # the rest would only take up memory
     if len(present) > MAX_CLASSES:
         raise InputError(f"the coco protocol takes {MAX_CLASSES:,} classes with objects, not {len(present):,}; use voc")

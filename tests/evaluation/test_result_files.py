@@ -10,8 +10,8 @@ from yolo_engine import InputError
 from yolo_engine.data import load_dataset
 from yolo_engine.evaluation import score
 from yolo_engine.evaluation.category_ids import category_ids
-from yolo_engine.evaluation.export import comp4_paths, write_coco, write_comp4
-from yolo_engine.evaluation.saved import read_detections
+from yolo_engine.evaluation.result_readers import read_detections
+from yolo_engine.evaluation.result_writers import comp4_paths, write_coco, write_comp4
 
 
 def line(source, *detections, size=(40, 20)):

@@ -8,9 +8,9 @@ import numpy as np
 
 from yolo_engine.data import Dataset
 from yolo_engine.errors import InputError
-from yolo_engine.evaluation import identities
 from yolo_engine.evaluation.category_ids import Numbering, category_ids
-from yolo_engine.evaluation.coco import to_bbox
+from yolo_engine.evaluation.coco_protocol import to_bbox
+from yolo_engine.evaluation.image_ids import image_ids, image_stems
 from yolo_engine.evaluation.predictions import Predictions
 from yolo_engine.files import PathLike, escape_name
 from yolo_engine.writing import Kind, json_kind, output_path
@@ -23,7 +23,7 @@ _PIXEL_DECIMALS = 4
 def write_coco(path: PathLike, predictions: Predictions, dataset: Dataset, numbering: Numbering | None = None) -> None:
     """Write the results array that pycocotools' `loadRes` takes."""
     predictions = predictions.turned(dataset, back=True)
-    images, categories = identities.image_ids(dataset), category_ids(dataset, len(predictions.names), numbering)
+    images, categories = image_ids(dataset), category_ids(dataset, len(predictions.names), numbering)
     bboxes = to_bbox(predictions.boxes).round(_PIXEL_DECIMALS)
     columns = (predictions.image_ids, predictions.class_ids, bboxes, predictions.scores)
     results = [
@@ -43,7 +43,7 @@ def comp4_paths(folder: PathLike, names: Sequence[str]) -> list[Path]:
 
 def write_comp4(folder: PathLike, predictions: Predictions, dataset: Dataset) -> None:
     """Write a file for each class, even an empty one, with the VOC kit's 1-based and inclusive corners."""
-    stems, predictions = identities.image_stems(dataset), predictions.turned(dataset, back=True)
+    stems, predictions = image_stems(dataset), predictions.turned(dataset, back=True)
     for class_id, path in enumerate(comp4_paths(folder, predictions.names)):
         own = predictions.where(predictions.class_ids == class_id)
         rows = np.column_stack([own.scores, (own.boxes + np.array([1, 1, 0, 0])).round(_PIXEL_DECIMALS)]).tolist()
