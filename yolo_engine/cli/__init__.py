@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import typer
 
 from yolo_engine.cli.options import with_groups
+from yolo_engine.cli.startup import Command, Group, collect_less
 from yolo_engine.errors import GpuMemoryError, InputError, printable
 
 COMMANDS = (
@@ -47,6 +48,7 @@ def _tell(message: str) -> None:
 
 def _app() -> typer.Typer:
     app = typer.Typer(
+        cls=Group,
         help="Run, train and evaluate Darknet YOLO models, v1 to v7.",
         no_args_is_help=True,
         add_completion=False,
@@ -57,7 +59,9 @@ def _app() -> typer.Typer:
     for name in COMMANDS:
         # Darknet's flags have one dash, so Typer must leave them alone.
         module, settings = ("darknet", _UNPARSED) if name == "detector" else (name, None)
-        app.command(name, context_settings=settings)(with_groups(import_module(f"{__name__}.{module}").run))
+        app.command(name, cls=Command, context_settings=settings)(
+            with_groups(import_module(f"{__name__}.{module}").run)
+        )
     return app
 
 
@@ -73,6 +77,8 @@ def _refuse_darknet_flags(arguments: list[str]) -> None:
 
 def main(args: list[str] | None = None) -> None:
     """Run one command and exit: 0 if all went well, 1 if inputs were skipped, 2 after a user's mistake."""
+    if args is None:  # the process is ours
+        collect_less()
     log, handler = logging.getLogger("yolo_engine"), _Notices()
     log.addHandler(handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit its encoding
