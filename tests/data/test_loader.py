@@ -3,8 +3,9 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.training.toy import write_dataset
-from yolo_engine.data import load_dataset
+from yolo_engine.data import image_cache, load_dataset
 from yolo_engine.data.augment import Augmentation
+from yolo_engine.data.image_cache import ImageCache
 from yolo_engine.data.loader import Loader
 from yolo_engine.errors import InputError
 
@@ -59,3 +60,23 @@ def test_a_set_with_no_readable_image_is_refused(dataset):
         sample.path.write_bytes(b"")
     with pytest.raises(InputError, match="none of the training images"):
         Loader(dataset, PLAIN).load([0], SIZE)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("suffix", [".jpg", ".bmp"])
+def test_a_large_photograph_is_shrunk_and_decoded_once_even_when_memory_is_full(
+    tmp_path, monkeypatch, suffix, channels
+):
+    pixels = np.random.default_rng(0).integers(40, size=(1200, 1600, 3), dtype=np.uint8)
+    pixels[300:900, 400:800] += 200
+    Image.fromarray(pixels).save(tmp_path / f"a{suffix}", quality=95)
+    (tmp_path / "a.txt").write_text("0 .375 .5 .25 .5")
+    assert ImageCache(channels, 96).read(tmp_path / f"a{suffix}").shape == (480, 640, channels)
+    settings = {"channels": channels, "largest_size": (64, 64)}
+    kept, spilled = (Loader(load_dataset(tmp_path), PLAIN, cache_bytes=room, **settings) for room in (2**30, 0))
+    batch = kept.load([0], (64, 64))
+    spilled.load([0], (64, 64))
+    monkeypatch.setattr(image_cache, "read_image", None)
+    np.testing.assert_array_equal(spilled.load([1], (64, 64)).pixels, batch.pixels)
+    left, top, right, bottom = (batch.boxes[0] * 64).round().astype(int)
+    assert np.array_equal(np.argwhere(batch.pixels[0, 0] > 0.5)[[0, -1]], [[top, left], [bottom - 1, right - 1]])

@@ -11,12 +11,12 @@ import numpy as np
 
 from yolo_engine.data import Dataset
 from yolo_engine.data.augment import Augmentation, Example
+from yolo_engine.data.image_cache import CACHE_BYTES, ImageCache
 from yolo_engine.errors import InputError, notice
-from yolo_engine.media.images import read_image
 from yolo_engine.ops.types import Size
 
-CACHE_BYTES = 3 << 29
-"""Decoded images are kept until they fill this much memory, 1.5 GiB; the rest are decoded each time."""
+DETAIL = 1.5
+"""Images keep this many pixels for each of the network's input, and more if `resize` zooms in."""
 
 
 class Batch(NamedTuple):
@@ -33,6 +33,7 @@ class Loader:
 
     Difficult and crowd objects are left out. An image's objects come in shuffled order, `max_objects` at most.
     `class_ids` gives the number to use for each of the dataset's classes, where that is not its own.
+    Given the `largest_size` that will be asked for, images far larger than that are shrunk first.
     An unreadable image is reported once, listed in `unreadable`, and replaced by the next readable one.
     """
 
@@ -45,6 +46,7 @@ class Loader:
         seed: int = 0,
         class_ids: Sequence[int] | None = None,
         max_objects: int | None = None,
+        largest_size: Size | None = None,
         threads: int = 1,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
@@ -52,10 +54,10 @@ class Loader:
         self.seed, self.max_objects = seed, max_objects
         self._class_ids = np.arange(len(dataset.names)) if class_ids is None else np.array(class_ids)
         self.unreadable: set[int] = set()
-        self._cache: dict[int, Example] = {}
-        self._room = cache_bytes
+        side = largest_size and round(max(largest_size) * DETAIL * max(augmentation.resize, 1))
+        self._images = ImageCache(channels, side, cache_bytes)
         self._lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(threads)  # decoding and `ops.augment` release the GIL
+        self._pool = ThreadPoolExecutor(threads)  # not processes: decoding and `ops.augment` release the GIL
 
     def load(self, positions: Iterable[int], size: Size) -> Batch:
         """The images at these positions of the stream."""
@@ -85,14 +87,14 @@ class Loader:
     def _example(self, first: int) -> Example:
         for offset in range(len(self.dataset)):
             index = (first + offset) % len(self.dataset)
-            if index not in self.unreadable and (example := self._cache.get(index) or self._read(index)):
+            if index not in self.unreadable and (example := self._read(index)):
                 return example
         raise InputError(f"none of the training images can be read; the first is {self.dataset[0].path}")
 
     def _read(self, index: int) -> Example | None:
         sample = self.dataset[index]
         try:
-            pixels = read_image(sample.path, self.channels)
+            pixels = self._images.read(sample.path)
         except InputError as error:
             with self._lock:
                 if index not in self.unreadable:
@@ -100,12 +102,7 @@ class Loader:
                     notice(f"skipped {error}")
             return None
         objects = np.column_stack([sample.boxes.clip(0, 1), self._class_ids[sample.class_ids]]).astype(np.float32)
-        example = Example(pixels, objects[~sample.ignored])
-        with self._lock:
-            if pixels.nbytes <= self._room and index not in self._cache:
-                self._room -= pixels.nbytes
-                self._cache[index] = example
-        return example
+        return Example(pixels, objects[~sample.ignored])
 
 
 @lru_cache(maxsize=4)

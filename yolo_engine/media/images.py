@@ -59,13 +59,13 @@ _JPEG_MAX_SIDE = 65_500
 _JPEG_BLOCK = 1 << 22  # bytes decoded in one call; between two calls a thread must wait for the GIL
 
 
-def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
+def read_image(source: ImageSource, channels: int = 3, *, least_side: int | None = None) -> np.ndarray:
     """Pixels as uint8 [h, w, channels]: grey for 1 channel, RGB for 3, RGBA for 4.
 
     An open file is read from its start. Files and PIL images are turned upright by their EXIF orientation. Alpha is
     dropped, as in Darknet, and 16-bit values keep their high byte. An array is uint8 or uint16, [h, w] or [h, w, C];
     one that already fits is returned as it is. So copy the result before writing to it. Anything unreadable raises
-    `InputError`.
+    `InputError`. With `least_side`, a JPEG file is decoded at a half, a quarter or an eighth if no side gets shorter.
     """
     if isinstance(source, np.ndarray):
         return _from_array(source, channels)
@@ -74,6 +74,8 @@ def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
             return _from_pil(source, channels)
     with _opened(source) as (image, file):
         _check_size(*image.size)
+        if least_side and image.format in ("JPEG", "MPO"):
+            image.draft(None, (least_side, least_side))
         return _from_pil(_decoded_jpeg(image, file) if image.format in ("JPEG", "MPO") else image, channels)
 
 
