@@ -1,11 +1,10 @@
 """The processes that work together: one alone, or those that torchrun started. One alone never imports torch here."""
 
 import hashlib
-import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from io import BytesIO
@@ -15,7 +14,7 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from yolo_engine.devices import choose_device
-from yolo_engine.errors import InputError
+from yolo_engine.errors import InputError, without_notices
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -64,15 +63,9 @@ class Team:
             )
         return [range(batch * i // count, batch * (i + 1) // count) for i in self.share(range(count))]
 
-    @contextmanager
-    def one_voice(self) -> Iterator[None]:
+    def one_voice(self) -> AbstractContextManager[None]:
         """Silence the notices of all but the leader, for work that every process repeats."""
-        log = logging.getLogger("yolo_engine")
-        earlier, log.disabled = log.disabled, log.disabled or not self.leads
-        try:
-            yield
-        finally:
-            log.disabled = earlier
+        return nullcontext() if self.leads else without_notices()
 
     def add_up(self, values: Tensor) -> Tensor:
         """The sum over all processes, in place."""

@@ -4,6 +4,9 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -194,3 +197,45 @@ def test_the_chart_is_scaled_to_the_loss_after_the_first_steps(tmp_path, monkeyp
     )
     DRAW(history, tmp_path / "chart.png")
     assert 0.5 < limits[0] < 1 and 3 < limits[1] < 4
+
+
+@pytest.fixture
+def unsplit(tmp_path):
+    (tmp_path / "set").mkdir()
+    write_dataset(tmp_path / "set", 20, 0).unlink()
+    for file in (tmp_path / "set").glob("*.list"):
+        file.unlink()
+    return tmp_path / "set"
+
+
+def test_images_are_held_out_recorded_and_kept_on_resuming(unsplit, tmp_path):
+    cfg, before = write_cfg(tmp_path), sorted(unsplit.iterdir())
+    whole = train(cfg, unsplit, out="whole", seed=3)
+    splits, dataset = RunSplits.beside(whole.best), load_dataset(unsplit)
+    held, learned = splits.held_out(dataset).tolist(), splits.trained_on(dataset).tolist()
+    assert whole.best_map is not None and 2 <= len(held) <= 6 and sorted(held + learned) == list(range(20))
+    assert sorted(unsplit.iterdir()) == before
+
+    train(cfg, unsplit, until=2, seed=3)
+    moved = unsplit.rename(tmp_path / "moved")
+    assert train(cfg, moved, resume=True).last.read_bytes() == whole.last.read_bytes()
+    assert splits.held_out(load_dataset(moved)).tolist() == held
+    for file in moved.glob("train1*"):
+        file.unlink()
+    with pytest.raises(InputError, match="other images"):
+        train(cfg, moved, resume=True)
+
+
+def test_a_flag_trains_on_everything(unsplit, tmp_path):
+    run = train(write_cfg(tmp_path), unsplit, hold_out=False)
+    assert run.best_map is None and len(RunSplits.beside(run.best).train) == 20
+    with pytest.raises(InputError, match="--patience watches mAP"):
+        train(write_cfg(tmp_path), unsplit, hold_out=False, patience=1, out="other")
+
+
+def test_a_script_with_no_main_guard_trains_once(shapes, tmp_path):
+    call = f"yolo_engine.train({str(write_cfg(tmp_path))!r}, {str(shapes)!r}, until=1, device='cpu').step"
+    (tmp_path / "script.py").write_text(f"import yolo_engine\nprint({call})\n")
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(Path(yolo_engine.__file__).parents[1])}
+    done = subprocess.run([sys.executable, "script.py"], env=environment, capture_output=True, text=True, timeout=180)
+    assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr

@@ -308,7 +308,7 @@ def test_mostly_background_and_no_validation_split(train, tmp_path):
     write_dataset(tmp_path, train=12, val=0)
     for index in range(1, 12):
         (tmp_path / f"train{index}.txt").write_text("")
-    outcome = train(data=shutil.copy(tmp_path / "train.list", tmp_path / "list.txt"))
+    outcome = train("--no-hold-out", data=shutil.copy(tmp_path / "train.list", tmp_path / "list.txt"))
     assert outcome.status == 0 and "no val split" in outcome.err
     assert (tmp_path / "run/best.weights").read_bytes() == (tmp_path / "run/last.weights").read_bytes()
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "run/checkpoint.safetensors").values())

@@ -35,7 +35,9 @@ def test_sgd_is_darknets_with_decay_on_kernels_only_and_a_rate_for_each_layer(sh
 
 
 def test_subdivisions_add_up_to_the_whole_batch(shapes):
-    fixed = {"layers": ("", "", "stopbackward=1")}  # so that batch norm does not tie the images of a pass together
+    fixed = {
+        "layers": ("", "", "stopbackward=1")
+    }  # so that batch norm does not tie the images of a mini-batch together
     whole, cut = (gradients(make_trainer(shapes, net=f"freeze_bn=1\nsubdivisions={n}", **fixed)) for n in (1, 4))
     torch.testing.assert_close(whole, cut)
 
@@ -106,7 +108,7 @@ def test_mixed_precision_follows_full_precision(shapes, precision, monkeypatch):
 
 
 @pytest.mark.parametrize(("batch", "subdivisions", "size"), [(8, 1, 1), (8, 4, 2), (8, 1, 3), (12, 3, 2)])
-def test_processes_share_out_every_image_once_in_as_many_passes_each(batch, subdivisions, size):
+def test_processes_share_out_every_image_once_in_as_many_mini_batches_each(batch, subdivisions, size):
     shares = [Team(CPU, rank, size).mini_batches(batch, subdivisions) for rank in range(size)]
     assert sorted(image for share in shares for images in share for image in images) == list(range(batch))
     assert len({len(share) for share in shares}) == 1

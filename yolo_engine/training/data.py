@@ -10,6 +10,7 @@ import numpy as np
 
 from yolo_engine.data import Dataset, load_dataset, validation_split
 from yolo_engine.data.classes import by_name, map_classes
+from yolo_engine.data.splits import split_role
 from yolo_engine.errors import notice
 from yolo_engine.files import PathLike
 
@@ -31,16 +32,11 @@ class RunData:
         """By default the split `val` validates. `test` never does unasked: choosing weights by it would spoil it."""
         training = load_dataset(path, split, working_folder_first=darknet)
         training.verify()
-        if (
-            val_split is None
-            and (found := validation_split(path, working_folder_first=darknet))
-            and not found.lower().startswith("test")
-        ):
-            val_split = found
-        validation, names = (
-            None if val_split is None else load_dataset(path, val_split, working_folder_first=darknet),
-            training.names,
-        )
+        if val_split is None:
+            found = validation_split(path, working_folder_first=darknet)
+            val_split = found if found and split_role(found) != "test" else None
+        validation = None if val_split is None else load_dataset(path, val_split, working_folder_first=darknet)
+        names = training.names
         if validation is not None:
             validation.verify()
             if both := len(set(training.paths) & set(validation.paths)):
@@ -49,14 +45,21 @@ class RunData:
                 names = max(names, validation.names, key=len)
         return cls(training, validation, names, tuple(range(len(training.names))))
 
+    def holding_out(self, indices: Sequence[int]) -> RunData:
+        """With these images moved from `training` to `validation`. With none, nothing changes."""
+        if not indices:
+            return self
+        rest = np.setdiff1d(np.arange(len(self.training)), indices)
+        training, validation = self.training.subset(rest), self.training.subset(indices, "held out")
+        return replace(self, training=training, validation=validation, held_out=tuple(indices))
+
     def for_model(self, names: Sequence[str], owner: object) -> RunData:
         """With the classes numbered as in `names`, which `owner` has. An object of any other class is refused."""
         for part in filter(None, (self.validation, self.training)):  # training comes last, and leaves its numbers
-            own = part.names if part.named else len(part.names)
-            if not by_name(own, names):
+            if not by_name(part.classes, names):
                 part.refuse_classes_from(len(names))  # which names the file and the line
             used = np.unique(part.labels.class_ids).tolist() if part is self.training else ()
-            class_ids = map_classes(own, names, part, owner, needed=used)
+            class_ids = map_classes(part.classes, names, part, owner, needed=used)
         return replace(self, names=tuple(names), class_ids=tuple(class_ids.tolist()))
 
     def folder_around(self, path: Path) -> Path | None:

@@ -9,6 +9,7 @@ from yolo_engine import run_files, zoo
 from yolo_engine.darknet import Architecture, read_names
 from yolo_engine.darknet.editing import Edits, edit_cfg
 from yolo_engine.data.classes import are_numbers, by_name, match_names, some
+from yolo_engine.data.holdout import hold_out
 from yolo_engine.errors import InputError, notice, without_notices
 from yolo_engine.files import read_text
 from yolo_engine.training import refit
@@ -29,7 +30,9 @@ class Plan:
 
 
 def plan_new(source: Architecture, images: RunData, options: Options) -> Plan:
-    """Refit the cfg if its classes are not the dataset's. `source` already has the input size that was asked for."""
+    """Hold out images and refit the cfg, where need be. `source` already has the input size that was asked for."""
+    if images.validation is None and options.hold_out and not options.darknet:
+        images = _with_held_out(images, options.seed)
     given, edits = read_text(source.path, errors="replace"), _size_edits(source, options)
     listed, owner = (None, source.path) if options.darknet else _listed_names(source)
     refitting = options.refit and not options.darknet and not _has_classes_of(images, source, listed)
@@ -59,6 +62,8 @@ def plan_resumed(
     if state.names is None:
         images, same = _as_first_release(source, images, state)
     else:
+        if images.validation is None and max(state.held_out, default=0) < len(images.training):
+            images = images.holding_out(state.held_out)
         same = images.digest() == state.data
         images = images.for_model(state.names, folder.names) if same else images
     if not same:
@@ -84,6 +89,16 @@ def plan_resumed(
     source_text = state.source if source.path.resolve() == folder.cfg.resolve() else given
     state = replace(state, cfg=text, source=source_text, data=images.digest(), names=list(images.names))
     return Plan(architecture, recipe, images, state)
+
+
+def _with_held_out(images: RunData, seed: int) -> RunData:
+    whole = images.training
+    if indices := hold_out(whole, seed=seed).tolist():
+        notice(
+            f"{whole} has no val split, so {len(indices):,} of its {len(whole):,} images are held out to measure mAP; "
+            "--no-hold-out trains on them all"
+        )
+    return images.holding_out(indices)
 
 
 def _as_first_release(source: Architecture, images: RunData, state: RunState) -> tuple[RunData, bool]:

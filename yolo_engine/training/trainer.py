@@ -46,6 +46,7 @@ class Trainer:
             seed=seed,
             class_ids=images.class_ids,
             max_objects=recipe.max_objects,
+            largest_size=recipe.size(1, seed),
             threads=team.loader_threads,
         )
         self._ahead: dict[tuple[int, int], Callable[[], Batch]] = {}
