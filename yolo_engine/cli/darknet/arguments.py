@@ -84,7 +84,7 @@ def usage(*commands: str) -> str:
 
 
 def parse(arguments: Sequence[str]) -> Arguments:
-    """Raises `InputError`, naming the word, for whatever cannot be honoured."""
+    """Raises `InputError`, naming the argument, for whatever cannot be honoured."""
     refuse_url(*arguments[:1])
     if not arguments or arguments[0] not in _COMMANDS:
         raise InputError(
@@ -94,17 +94,19 @@ def parse(arguments: Sequence[str]) -> Arguments:
     wanted, known = _COMMANDS[command][0].split(), f"{_COMMANDS[command][1]} {_EVERYWHERE}".split()
     operands: list[str] = []
     flags: dict[str, Any] = {}
-    for word in rest:
-        if not word.startswith("-"):
-            operands.append(word)
-        elif word not in known:
-            advice = f"; {_INSTEAD[word]}" if word in _INSTEAD else f"\n{usage(command)}"
-            raise InputError(f"detector {command} does not support {word}{advice}")
+    for argument in rest:
+        if not argument.startswith("-"):
+            operands.append(argument)
+        elif argument not in known:
+            advice = f"; {_INSTEAD[argument]}" if argument in _INSTEAD else f"\n{usage(command)}"
+            raise InputError(f"detector {command} does not support {argument}{advice}")
         else:
-            flags.setdefault(word, _value(word, next(rest, "")) if word in _VALUES else True)  # the first counts
+            flags.setdefault(
+                argument, _value(argument, next(rest, "")) if argument in _VALUES else True
+            )  # the first counts
     refuse_url(*(operands[:3] if command == "demo" else operands))
     if not sum(not name.startswith("[") for name in wanted) <= len(operands) <= len(wanted):
-        given = " ".join(redact(word) if "://" in word else word for word in operands)
+        given = " ".join(redact(argument) if "://" in argument else argument for argument in operands)
         raise InputError(f"detector {command} takes {' '.join(wanted)}, not: {given or 'nothing'}")
     return Arguments(command, operands, flags)
 
