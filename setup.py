@@ -20,7 +20,9 @@ from setuptools.command.build_ext import build_ext
 
 # Contraction or fast maths would let instruction sets disagree in the last bit, and so keep different boxes.
 CXX_FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math", "-Wall"]
-AVX2 = ["-mavx2", "-mbmi", "-mbmi2"]
+# A network's sums differ by instruction set anyway. Its loops are unrolled as written, so -O2 loses nothing.
+NETWORK_FLAGS = ["-O2", "-ffp-contract=fast"]
+AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
 # In ascending order: of an inline function that several of them emit, the linker keeps the first copy.
 X86 = {"baseline": [], "avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
 INSTRUCTION_SETS = {"x86_64": X86, "amd64": X86, "aarch64": {"neon": []}, "arm64": {"neon": []}}
@@ -91,14 +93,16 @@ def openmp_flags(temp: Path) -> list[str]:
 
 
 def build_cpu(target: Path, temp: Path) -> None:
-    openmp, bindings = openmp_flags(temp), Path("csrc/cpu/bindings.cpp")
-    commands = {temp / "bindings.o": compile_bindings(bindings, temp / "bindings.o", *openmp)}
+    openmp, folder = openmp_flags(temp), Path("csrc/cpu")
+    once = [folder / "bindings.cpp", folder / "net/bindings.cpp", folder / "net/team.cpp"]
+    commands = {temp / f"{n}.o": compile_bindings(source, temp / f"{n}.o", *openmp) for n, source in enumerate(once)}
     for name, flags in INSTRUCTION_SETS.get(platform.machine().lower(), {"baseline": []}).items():
-        for source in sorted(set(bindings.parent.glob("*.cpp")) - {bindings}):
-            output = temp / f"{source.stem}.{name}.o"
-            commands[output] = [*compiler(), *openmp, *flags, f"-DYOLO_ISA={name}", "-c", source, "-o", output]
+        for source in sorted(set(folder.rglob("*.cpp")) - set(once)):
+            output = temp / f"{source.parent.name}.{source.stem}.{name}.o"
+            own = NETWORK_FLAGS if source.parent.name == "net" else openmp
+            commands[output] = [*compiler(), *own, *flags, f"-DYOLO_ISA={name}", "-c", source, "-o", output]
     run_all(list(commands.values()))
-    link(list(commands), target, *openmp)
+    link(list(commands), target, "-pthread", *openmp)
 
 
 def find_nvcc(temp: Path) -> str:

@@ -1,9 +1,4 @@
 // yolo_engine.ops._cpu. The Python front ends explain users' mistakes; the checks here keep memory safe.
-#define PYBIND11_NO_ASSERT_GIL_HELD_INCREF_DECREF
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -11,9 +6,8 @@
 #include <optional>
 #include <string_view>
 
-#include "kernels.h"
-
-namespace py = pybind11;
+#include "arrays.h"
+#include "net/bindings.h"
 
 namespace yolo {
 
@@ -33,8 +27,8 @@ std::vector<const Kernels*> supported() {
 #if defined(__x86_64__)
   std::vector<const Kernels*> tables;
   __builtin_cpu_init();
-  const bool has_avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
+                        __builtin_cpu_supports("bmi2");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     tables.push_back(&avx512::table);
@@ -51,25 +45,6 @@ std::vector<const Kernels*> supported() {
 
 const Kernels* kernels = supported().front();
 
-void require(bool condition, const char* message) {
-  if (!condition) throw py::value_error(message);
-}
-
-// Whether `value` is an aligned NumPy array of T with this many axes, and has any further `flags`.
-template <class T>
-bool holds(py::handle value, int dimensions, int flags = 0) {
-  constexpr int kAligned = 0x100;  // NPY_ARRAY_ALIGNED
-  if (!py::isinstance<py::array_t<T>>(value)) return false;
-  const auto array = py::reinterpret_borrow<py::array>(value);
-  return array.ndim() == dimensions && (array.flags() & (flags | kAligned)) == (flags | kAligned);
-}
-
-template <class T>
-const T* contiguous(const py::array& array, int dimensions) {
-  require(holds<T>(array, dimensions, py::array::c_style), "an array has the wrong type, rank or layout");
-  return static_cast<const T*>(array.data());
-}
-
 template <class T>
 const Box<T>* boxes_of(const py::array& array, int dimensions) {
   const T* data = contiguous<T>(array, dimensions);
@@ -78,11 +53,6 @@ const Box<T>* boxes_of(const py::array& array, int dimensions) {
 }
 
 int64_t float_stride(const py::array& array, int axis) { return array.strides(axis) / int64_t{sizeof(float)}; }
-
-Size checked_size(int64_t width, int64_t height) {
-  require(0 < width && width <= 1 << 24 && 0 < height && height <= 1 << 24, "a side must be 1 to 16,777,216 pixels");
-  return {static_cast<int32_t>(width), static_cast<int32_t>(height)};
-}
 
 // Runs kernel(threads) without the GIL. Threads, and the Python call that counts them, are only for large jobs.
 template <class Kernel>
@@ -192,12 +162,6 @@ py::object postprocess(const py::list& outputs, const py::list& heads, std::pair
   return padded(run(images >= 4, threads, [&](int count) { return kernels->postprocess(job, count); }));
 }
 
-Image image_of(const py::array& array, int64_t channels) {
-  const uint8_t* data = contiguous<uint8_t>(array, 3);
-  require(array.shape(2) == channels && 0 < channels && channels <= 1024, "an image has the wrong number of channels");
-  return {data, checked_size(array.shape(1), array.shape(0)), static_cast<int32_t>(channels)};
-}
-
 // The last three axes of `out`.
 Canvas canvas_of(py::array& out, int dimensions) {
   require(holds<float>(out, dimensions), "the output has the wrong type or rank");
@@ -252,6 +216,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("augment", yolo::augment);
   module.def("instruction_sets", yolo::instruction_sets);
   module.def("select", yolo::select);
+  yolo::net::bind(module, yolo::kernels);
 #ifdef _OPENMP
   module.def("default_threads", [] { return omp_get_max_threads(); });
 #else

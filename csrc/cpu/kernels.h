@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "../common/decode.h"
+#include "net/step.h"
 
 namespace yolo {
 
@@ -62,12 +63,14 @@ struct Augmentation {
 
 struct Kernels {
   const char* name;
+  const net::StepKernels* steps;
   void (*box_iou32)(const IouJob<float>&, int threads);
   void (*box_iou64)(const IouJob<double>&, int threads);
   std::vector<uint32_t> (*nms32)(const NmsJob<float>&, int threads);
   std::vector<uint32_t> (*nms64)(const NmsJob<double>&, int threads);
   std::vector<std::vector<Detection>> (*postprocess)(const PostprocessJob&, int threads);
   void (*preprocess)(const std::vector<Image>&, const std::vector<Canvas>&, bool letterbox, int threads);
+  void (*fit_rows)(const Image&, const Canvas&, bool letterbox, int begin, int end);  // some of the rows of `preprocess`
   void (*augment)(const Image&, const Augmentation&, const Canvas&);
 };
 
@@ -79,6 +82,7 @@ template <class T>
 std::vector<uint32_t> nms(const NmsJob<T>& job, int threads);
 std::vector<std::vector<Detection>> postprocess(const PostprocessJob& job, int threads);
 void preprocess(const std::vector<Image>& images, const std::vector<Canvas>& canvases, bool letterbox, int threads);
+void fit_rows(const Image& image, const Canvas& canvas, bool letterbox, int begin, int end);
 void augment(const Image& image, const Augmentation& change, const Canvas& canvas);
 }  // namespace YOLO_ISA
 #endif

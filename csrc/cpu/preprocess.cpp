@@ -3,7 +3,6 @@
 #include "sampler.h"
 
 namespace yolo::YOLO_ISA {
-namespace {
 
 void fit_rows(const Image& image, const Canvas& canvas, bool letterbox, int begin, int end) {
   const Size inner = fitted(image.size, canvas.size, letterbox);
@@ -21,8 +20,6 @@ void fit_rows(const Image& image, const Canvas& canvas, bool letterbox, int begi
     rows.write(canvas, y, left);
   }
 }
-
-}  // namespace
 
 void preprocess(const std::vector<Image>& images, const std::vector<Canvas>& canvases, bool letterbox, int threads) {
   parallel_for(static_cast<int64_t>(images.size()) * threads, threads, [&](int64_t task) {

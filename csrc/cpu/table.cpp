@@ -6,7 +6,7 @@
 
 namespace yolo::YOLO_ISA {
 
-extern const Kernels table{YOLO_NAME(YOLO_ISA), box_iou<float>, box_iou<double>, nms<float>,
-                           nms<double>,         postprocess,    preprocess,      augment};
+extern const Kernels table{YOLO_NAME(YOLO_ISA), &net::YOLO_ISA::table, box_iou<float>, box_iou<double>, nms<float>,
+                           nms<double>, postprocess, preprocess, fit_rows, augment};
 
 }  // namespace yolo::YOLO_ISA

@@ -9,19 +9,11 @@ from yolo_engine.nn.layer import Layer
 
 
 class Reorg(Layer[fixed.Reorg]):
-    """Darknet's reorg_cpu. For [reorg] it is handed the input's shape where it expects the output's.
-
-    That mixes distant cells, unlike `pixel_unshuffle`, and YOLOv2's weights were trained on the mixture.
-    """
-
     def forward(self, x: Tensor) -> Tensor:
-        batch, c, h, w = x.shape
-        s, scrambled = self.spec.stride, self.spec.scrambled
-        if self.spec.reverse:
-            blocks = (s, s, c // s**2, h, w) if scrambled else (s, s, c // s**4, h * s, w * s)
-            return x.reshape(batch, *blocks).permute(0, 3, 4, 1, 5, 2).reshape(batch, c // s**2, h * s, w * s)
-        blocks = (c // s**2, h, s, w, s) if scrambled else (c, h // s, s, w // s, s)
-        return x.reshape(batch, *blocks).permute(0, 3, 5, 1, 2, 4).reshape(batch, c * s**2, h // s, w // s)
+        (batch, c, h, w), s = x.shape, self.spec.stride
+        blocks, order = self.spec.permutation(c, h, w)
+        shape = (c // s**2, h * s, w * s) if self.spec.reverse else (c * s**2, h // s, w // s)
+        return x.reshape(batch, *blocks).permute(0, *(axis + 1 for axis in order)).reshape(batch, *shape)
 
 
 class Upsample(Layer[fixed.Upsample]):

@@ -78,6 +78,17 @@ class Reorg(Layer):
     def detail(self) -> str:
         return f"{'*' if self.reverse else '/'}{self.stride}"
 
+    def permutation(self, c: int, h: int, w: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The axes that an input of this shape is split into, and their order in the output.
+
+        This is Darknet's reorg_cpu, which for [reorg] is handed the input's shape where it expects the output's.
+        That mixes distant cells, unlike `pixel_unshuffle`, and YOLOv2's weights were trained on the mixture.
+        """
+        s = self.stride
+        if self.reverse:
+            return (s, s, c // s**2, h, w) if self.scrambled else (s, s, c // s**4, h * s, w * s), (2, 3, 0, 4, 1)
+        return (c // s**2, h, s, w, s) if self.scrambled else (c, h // s, s, w // s, s), (2, 4, 0, 1, 3)
+
 
 def reorg(site: Site) -> Reorg:
     stride = site.window("stride", 1)

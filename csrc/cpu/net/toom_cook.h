@@ -1,0 +1,104 @@
+// Winograd's minimal filtering along one axis, derived at compile time from its interpolation points.
+#pragma once
+
+#include "vectors.h"
+
+namespace yolo::net::YOLO_ISA {
+
+// The finite points, of which a tile takes as many as it needs; its last is at infinity. Opposite points share work.
+constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+
+// The coefficient of x^power in the product of (x - point) over the first `count` points but those from `first` to `last`.
+constexpr double coefficient(int count, int first, int last, int power) {
+  double terms[8] = {1};
+  for (int i = 0; i < count; ++i) {
+    if (first <= i && i <= last) continue;
+    for (int j = 7; j >= 0; --j) terms[j] = (j ? terms[j - 1] : 0) - kPoints[i] * terms[j];
+  }
+  return terms[power];
+}
+
+// What the product at a point adds to output `power`. Lagrange's denominator is here, which keeps the weights' part cheap.
+constexpr double share(int count, int point, int power) {
+  double result = 1;
+  for (int i = 0; i < count; ++i) result /= i == point ? 1 : kPoints[point] - kPoints[i];
+  for (int i = 0; i < power; ++i) result *= kPoints[point];
+  return result;
+}
+
+// The factors of a kernel's three taps at one point.
+struct Taps {
+  float of[3];
+
+  // The tap that is taken as it is, or -1 where they are mixed. The first factor is then 1.
+  constexpr int only() const { return of[0] == 0 ? (of[1] == 0 ? 2 : 1) : of[1] == 0 && of[2] == 0 ? 0 : -1; }
+};
+
+constexpr int finite_points(int tile, int stride) { return stride == 1 ? tile + 1 : tile; }
+
+constexpr Taps taps_at(int tile, int stride, int point) {
+  const int finite = finite_points(tile, stride);
+  if (point >= finite) return point == finite ? Taps{{0, 0, 1}} : Taps{{0, 1, 0}};
+  const float p = static_cast<float>(kPoints[point]);
+  return stride == 1 ? Taps{{1, p, p * p}} : Taps{{1, 0, p}};
+}
+
+// F(Tile, 3). At stride 2 the outer taps meet the even inputs, as F(Tile, 2), and the middle one the odd inputs directly.
+template <int Tile, int Stride>
+struct ToomCook {
+  using V = Floats<>;
+  static constexpr int kTile = Tile, kStride = Stride, kSide = tile_points(Tile, Stride);
+  static constexpr int kFinite = finite_points(Tile, Stride), kPairs = (kFinite - 1) / 2;
+
+  // The inputs from `Shift` on, weighted by the coefficients of the product without the points First to Last.
+  template <int First, int Last, int Shift = 0>
+  static YOLO_SHARED V weighted(const V* in) {
+    constexpr int kDegree = kFinite - (First < kFinite ? Last - First + 1 : 0);
+    V sum = in[(kDegree + Shift) * Stride];
+    unrolled<kDegree>([&](auto power) YOLO_INLINE {
+      constexpr float factor = coefficient(kFinite, First, Last, decltype(power)::value);
+      if constexpr (factor != 0) sum += factor * in[(power + Shift) * Stride];
+    });
+    return sum;
+  }
+
+  static YOLO_SHARED void transform_input(const V* in, V* out) {
+    out[0] = weighted<0, 0>(in);
+    unrolled<kPairs>([&](auto pair) YOLO_INLINE {
+      constexpr int i = 1 + 2 * decltype(pair)::value;
+      constexpr float p = kPoints[i];
+      const V high = weighted<i, i + 1, 1>(in), low = weighted<i, i + 1>(in);
+      out[i] = high + p * low, out[i + 1] = high - p * low;
+    });
+    if constexpr (kFinite % 2 == 0) out[kFinite - 1] = weighted<kFinite - 1, kFinite - 1>(in);
+    out[kFinite] = weighted<kFinite, kFinite>(in);
+    if constexpr (Stride == 2) {
+      YOLO_UNROLL for (int k = 0; k < Tile; ++k) out[kFinite + 1 + k] = in[2 * k + 1];
+    }
+  }
+
+  static YOLO_SHARED void transform_output(const V* in, V* out) {
+    V even[kPairs], odd[kPairs];
+    unrolled<kPairs>([&](auto pair) YOLO_INLINE {
+      constexpr int i = 1 + 2 * decltype(pair)::value;
+      constexpr float ratio = share(kFinite, i + 1, 0) / share(kFinite, i, 0);
+      even[pair] = in[i] + ratio * in[i + 1], odd[pair] = in[i] - ratio * in[i + 1];
+    });
+    unrolled<Tile>([&](auto output) YOLO_INLINE {
+      constexpr int k = decltype(output)::value;
+      V sum = splat(-0.0f);  // which the compiler knows to change nothing
+      if constexpr (Stride == 2) sum += in[kFinite + 1 + k];
+      if constexpr (k == Tile - 1) sum += in[kFinite];
+      constexpr float first = share(kFinite, 0, k), single = share(kFinite, kFinite - 1, k);
+      if constexpr (k == 0) sum += first * in[0];
+      if constexpr (kFinite % 2 == 0) sum += single * in[kFinite - 1];
+      unrolled<kPairs>([&](auto pair) YOLO_INLINE {
+        constexpr float factor = share(kFinite, 1 + 2 * decltype(pair)::value, k);
+        sum += factor * (k % 2 ? odd : even)[pair];
+      });
+      out[k] = sum;
+    });
+  }
+};
+
+}  // namespace yolo::net::YOLO_ISA

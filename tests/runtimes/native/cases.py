@@ -1,0 +1,139 @@
+"""Seeded random networks on odd shapes, and the check that holds the native runtime to the torch modules."""
+
+import functools
+import random
+from contextlib import ExitStack
+from unittest import mock
+
+import numpy as np
+
+from tests.darknet import samples
+from yolo_engine.errors import InputError
+from yolo_engine.runtimes.native import algorithms, schedule
+from yolo_engine.runtimes.native.model import NativeModel
+from yolo_engine.runtimes.native.steps import ACTIVATIONS
+
+CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 65, 80)
+
+
+def activation(draw):
+    return f"activation={draw.choice([draw.choice(list(ACTIVATIONS)), 'leaky', 'linear'])}"
+
+
+def conv(draw, filters=None, window=None):
+    if window is None:
+        size = draw.choice([1, 1, 2, 3, 3, 4, 5, 7])
+        padding = draw.choice(["pad=1", "pad=1", "", f"padding={draw.randint(0, 3)}"])
+        stride = draw.choice(["", "", "stride=2", "stride=3", "stride_x=2", "stride_y=2"])
+        window = f"size={size} {padding} {stride} dilation={draw.choice([1, 1, 1, 2, 3])}"
+    return f"[conv] filters={filters or draw.choice(CHANNELS)} {window} batch_normalize={draw.randint(0, 1)} {activation(draw)}"
+
+
+def three(draw, filters=None, strides=(1, 1, 2)):
+    return conv(draw, filters, f"size=3 pad=1 stride={draw.choice(strides)}")
+
+
+def depthwise(draw, channels, strides=(1, 2)):
+    usual = f"size={draw.choice([3, 5])} pad=1 stride={draw.choice(strides)}"
+    return f"{conv(draw, channels, usual if len(strides) == 1 or draw.random() < 0.7 else None)} groups={channels}"
+
+
+def pool(draw):
+    size = draw.choice([2, 2, 3, 5])
+    return f"[max] size={size} stride={draw.randint(1, 3)} padding={draw.choice([size - 1, draw.randint(0, 2 * size - 2)])}"
+
+
+def grouped(draw, c):
+    groups = draw.choice([2, 3, 8, 20])
+    return f"{conv(draw, groups * draw.choice([1, 3, 4, 16]), '')} {conv(draw, groups * draw.choice([2, 5, 8, 32]))} groups={groups}"
+
+
+def inverted_residuals(draw, c):
+    def block(strides):
+        wide = draw.choice(CHANNELS)
+        return f"{conv(draw, wide, '')} {depthwise(draw, wide, strides)} {conv(draw, c, '')}"
+
+    return f"{block([1, 2])} {block([1])} [dropout] [shortcut] from=-5 {block([1, 2])} {pool(draw)}"
+
+
+def routes(draw, c):
+    parts = " ".join(conv(draw, 2 * draw.choice(CHANNELS), draw.choice(["", "size=3 pad=1"])) for _ in range(3))
+    joined = ",".join(map(str, draw.choices(range(3), k=draw.randint(1, 4))))
+    halves = draw.choice(["", "groups=2 group_id=0", "groups=2 group_id=1"])
+    return f"{parts} [route] layers={joined} {halves} {three(draw, strides=[1])} [route] layers=-1,-2,0 {conv(draw)}"
+
+
+def shortcuts(draw, c):
+    between = draw.choice([three(draw), conv(draw, c, ""), "[upsample]"])
+    weights = f"weights_type=per_channel weights_normalization={draw.choice(['none', 'relu', 'softmax'])}"
+    options = draw.choice(["", "alpha=.5 beta=2", weights, "weights_type=per_layer"])
+    return f"{conv(draw, c, '')} {between} [shortcut] from={draw.choice(['0', '0,1'])} {options} {activation(draw)}"
+
+
+KINDS = {
+    "convolution": lambda draw, c: f"{conv(draw)} {conv(draw)}",
+    "three by three": lambda draw, c: f"{three(draw)} {three(draw)} {draw.choice(['', '[max] size=2 stride=2'])}",
+    "residual": lambda draw, c: f"{three(draw, c)} {three(draw, strides=[1])} {three(draw, c, [1])} [shortcut] from=0",
+    "depthwise": lambda draw, c: f"{depthwise(draw, c)} {depthwise(draw, c)}",
+    "grouped": grouped,
+    "inverted residuals": inverted_residuals,
+    "routes": routes,
+    "shortcuts": shortcuts,
+    "pools": lambda draw, c: f"{three(draw)} {pool(draw)} {pool(draw)} [upsample] stride={draw.randint(1, 3)} {pool(draw)}",
+    "squeeze": lambda draw, c: (
+        f"{depthwise(draw, c)} [avgpool] {conv(draw, None, '')} {conv(draw, c, '')} [scale_channels] from=0 {conv(draw)}"
+    ),
+    "dense": lambda draw, c: (
+        f"{three(draw, draw.randint(1, 9), [2])} [local] filters={draw.choice(CHANNELS[:9])} size=3 pad=1 "
+        f"stride={draw.randint(1, 2)} {activation(draw)} [connected] output={draw.choice(CHANNELS)} batch_normalize=1 [softmax]"
+    ),
+}
+
+
+@functools.cache
+def random_case(kind, seed):
+    """The layers, and the input's channels, height and width."""
+    draw = random.Random(f"{kind} {seed}")
+    while True:
+        channels, longest = draw.choice(CHANNELS), draw.choice([1, 3, 9, 20, 45])
+        case = KINDS[kind](draw, channels), channels, draw.randint(1, longest), draw.randint(1, longest)
+        try:
+            samples.describe(*case)
+        except InputError:
+            continue
+        return case
+
+
+def any_plan(seed):
+    """While it is entered, the planner chooses at random among the algorithms, block sizes and chains."""
+    draw, options, stack = random.Random(seed), algorithms._options, ExitStack()
+
+    def at_random(*arguments):
+        for _, step in options(*arguments):
+            step.block, step.least_block = draw.choice([(step.block, step.least_block), (draw.randint(1, 30), 1)])
+            yield draw.random() - step.int8, step
+
+    for module, name, value in (
+        (algorithms, "_options", at_random),
+        (algorithms, "STORED_BYTES", draw.choice([0, 1 << 30])),
+        (schedule, "RING_FLOATS", draw.choice([0, 5000, 1 << 20])),
+        (schedule, "BARRIER_CYCLES", draw.choice([10, 1 << 30])),
+    ):
+        stack.enter_context(mock.patch.object(module, name, value))
+    return stack
+
+
+def native_outputs(architecture, weights, image, threads, ranges=None):
+    """Of a second run in the same memory, which the first has filled with other values."""
+    outputs = [layer.index for layer in architecture.head_layers or architecture.layers[-1:]]
+    with NativeModel(architecture, weights, outputs, ranges or {}).workspace(threads) as workspace:
+        for values in (np.nan, image):
+            workspace.input[:] = values
+            workspace.run(None)
+        return [output.copy() for output in workspace.outputs]
+
+
+def assert_close(ours, expected, case):
+    """Winograd's largest tile magnifies float32's rounding about a hundredfold."""
+    for one, other in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(one, other, rtol=0, atol=1e-4 * max(1, np.abs(other).max()), err_msg=str(case))
