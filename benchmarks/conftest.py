@@ -67,3 +67,9 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"{title:<48}{medians['ours'] * 1e3:10.4g} {ratio}  {others}")
     for line in NOTES:
         terminalreporter.write_line(line)
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """For seeded weights, which take long to make."""
+    return tmp_path_factory.mktemp("models")

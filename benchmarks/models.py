@@ -2,8 +2,13 @@
 
 import json
 import runpy
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+
+from yolo_engine.darknet import BUNDLED
 
 NAMES = ("yolo-fastest-1.1", "yolov2-tiny-voc", "yolov3-tiny", "yolov4-tiny", "yolov4")
 
@@ -11,19 +16,28 @@ NAMES = ("yolo-fastest-1.1", "yolov2-tiny-voc", "yolov3-tiny", "yolov4-tiny", "y
 class Model(NamedTuple):
     cfg: Path
     weights: Path
-    conf: float  # at which it finds a plausible number of boxes
+    trained: bool
+
+    def conf(self, detector, files):
+        """For seeded weights, a threshold that leaves about 100 candidates, as trained ones do."""
+        if self.trained:
+            return 0.25
+        return float(np.median([detector(path, 0, 1, max_detections=100).scores[-1] for path in files[:4]]))
 
 
 def find_model(name, shared, folder):
     """A trained model, or else Darknet's cfg with seeded weights, which take the same time."""
     if (trained := shared / "models" / name).is_dir():
-        return Model(trained / f"{name}.cfg", trained / f"{name}.weights", 0.25)
+        return Model(trained / f"{name}.cfg", trained / f"{name}.weights", True)
+    if name.endswith("-nano"):
+        return Model(BUNDLED / "cfg" / f"{name}.cfg", BUNDLED / "weights" / f"{name}.weights", True)
     case, weights = json.loads((shared / f"conformance/expected/{name}.json").read_text()), folder / f"{name}.weights"
     if not weights.exists():
         runpy.run_path(shared / "conformance/seeded.py")["write_weights"](case, weights)
-    return Model(shared / f"conformance/cfg/{name}.cfg", weights, case["conf"])
+    return Model(shared / f"conformance/cfg/{name}.cfg", weights, False)
 
 
-def photographs(shared, name):
-    """JPEG files of about 640 x 480: fewer for the large networks."""
-    return sorted((shared / "data/coco128/images").rglob("*.jpg"))[: 4 if name in ("yolov4", "yolov1") else 32]
+def photographs(shared, architecture):
+    """JPEG files of about 640 x 480: an even number, and fewer for the large networks."""
+    count = 2 * max(2, min(64, 80 * 10**9 // sum(layer.flops for layer in architecture.layers)))
+    return list(islice(cycle(sorted((shared / "data/coco128/images").rglob("*.jpg"))), count))

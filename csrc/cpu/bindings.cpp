@@ -3,8 +3,10 @@
 #include <omp.h>
 #endif
 
+#include <cstdlib>
 #include <optional>
 #include <string_view>
+#include <thread>
 
 #include "arrays.h"
 #include "net/bindings.h"
@@ -220,6 +222,9 @@ PYBIND11_MODULE(_cpu, module) {
 #ifdef _OPENMP
   module.def("default_threads", [] { return omp_get_max_threads(); });
 #else
-  module.def("default_threads", [] { return 1; });
+  module.def("default_threads", [] {  // the native runtime has threads of its own
+    const char* const allowed = std::getenv("OMP_NUM_THREADS");
+    return yolo::greater(1, allowed ? std::atoi(allowed) : static_cast<int>(std::thread::hardware_concurrency()));
+  });
 #endif
 }

@@ -5,7 +5,7 @@ import pytest
 from tests.inference.toy import write_model
 
 
-@pytest.mark.parametrize("runtime", ["ncnn", "torch"])
+@pytest.mark.parametrize("runtime", ["native", "torch"])
 def test_every_stage_is_reported(cli, tmp_path, runtime):
     words = "bench", write_model(tmp_path), "--runtime", runtime, "--device", "cpu", "--seconds", "0"
     status, out, _ = cli(*words, "--json", tmp_path / "b.json")

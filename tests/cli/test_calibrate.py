@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.inference.networks import write
 from yolo_engine import Detector, InputError
-from yolo_engine.runtimes.compiled import calibration
+from yolo_engine.runtimes.native import calibration
 
 _CONV = "[conv] filters=16 size=3 stride=2 pad=1 batch_normalize=1 activation=leaky"
 MODEL = f"{_CONV} {_CONV} {_CONV} [conv] filters=7 activation=linear [yolo] classes=2 num=1 anchors=9,12", 3, 32, 32

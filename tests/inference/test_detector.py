@@ -20,7 +20,7 @@ def cfg(tmp_path):
     return write_model(tmp_path)
 
 
-@pytest.fixture(params=["ncnn", "torch"])
+@pytest.fixture(params=["native", "torch"])
 def detector(cfg, request):
     return Detector(cfg, device="cpu", runtime=request.param)
 
@@ -157,16 +157,17 @@ def test_an_unknown_class_is_refused(detector, wrong, advice):
 
 @pytest.mark.parametrize("options", [{"runtime": "onnx"}, {"runtime": "torch", "int8": "a.json"}])
 def test_a_runtime_that_cannot_serve_is_refused(cfg, options):
-    with pytest.raises(InputError, match="ncnn"):
+    with pytest.raises(InputError, match="native"):
         Detector(cfg, **options)
 
 
-@pytest.mark.parametrize(("cores", "run_bytes", "lanes"), [(1, 1, 1), (16, 1, 16), (16, 50 << 20, 4), (16, 1 << 30, 1)])
+@pytest.mark.parametrize(("cores", "run_bytes", "lanes"), [(1, 4, 1), (16, 4, 16), (16, 20 << 20, 4), (16, 1 << 30, 1)])
 def test_a_stream_has_as_many_lanes_as_cores_and_memory_allow(cfg, monkeypatch, cores, run_bytes, lanes):
-    detector = Detector(cfg, runtime="ncnn")
-    monkeypatch.setattr("yolo_engine.runtimes.compiled.runtime.cores", lambda: cores)
-    detector._runtime.model.run_bytes = run_bytes
-    assert detector._runtime.for_streams().lanes == lanes
+    detector = Detector(cfg, runtime="native")
+    monkeypatch.setattr("yolo_engine.runtimes.native.runtime.cores", lambda: cores)
+    with monkeypatch.context() as patch:
+        patch.setattr(detector._runtime.model.program(1), "workspace_floats", run_bytes // 4)
+        assert detector._runtime.for_streams().lanes == lanes
     errors, sources = [], iter([*SCENES[:5], "missing.jpg", *SCENES[5:]])
     results = detector.stream(sources, on_error=lambda source, _: errors.append(source))
     assert [(found.width, len(errors)) for found in results] == [(s.shape[1], n > 4) for n, s in enumerate(SCENES)]

@@ -91,6 +91,11 @@ def main(args: list[str] | None = None) -> None:
         named = isinstance(error, OSError) and error.filename
         _tell(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}")  # type: ignore[union-attr]
         sys.exit(2)
+    except ModuleNotFoundError as error:  # as in the lean install that docs/runtimes.md describes
+        if error.name != "torch":
+            raise
+        _tell("error: this needs torch, which is not installed; `pip install torch` brings it")
+        sys.exit(2)
     except MemoryError:
         print("error: out of memory; use a smaller input size, model or batch", file=sys.stderr)
         sys.exit(2)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Json, Names, Size, Weights, checked_json, parse_size, write_json
+from yolo_engine.cli.common import Cfg, Json, write_json
+from yolo_engine.cli.options import ModelFiles
 from yolo_engine.errors import InputError, notice
-from yolo_engine.files import PathLike, refuse_overwrite
+from yolo_engine.files import PathLike
 from yolo_engine.progress import track
 
 if TYPE_CHECKING:
@@ -19,42 +20,37 @@ def run(
     data: Annotated[
         Path, typer.Argument(metavar="PICTURES", help="A folder of pictures like those to come, or a labelled dataset.")
     ],
+    *,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default NAME.int8.json.")] = None,
-    weights: Weights = None,
-    names: Names = None,
+    model: ModelFiles,
     split: Annotated[str | None, typer.Option(help="Of a dataset. By default val, or else test.")] = None,
     count: Annotated[int, typer.Option(min=1, help="How many of the pictures to measure, evenly spread.")] = 64,
-    size: Size = None,
     json: Json = None,
 ) -> None:
     """Prepare a model for --int8, and say what that does to its mAP if the pictures have labels."""
     from yolo_engine.evaluation import evaluate
-    from yolo_engine.inference import Detector
     from yolo_engine.inference.streaming import one_by_one
-    from yolo_engine.runtimes.compiled.calibration import calibrate
+    from yolo_engine.pipeline import Skips
+    from yolo_engine.runtimes.native.calibration import calibrate
+    from yolo_engine.runtimes.native.ranges import RANGES_FILE
+    from yolo_engine.writing import check_output
 
-    checked_json(str(out or ""))
+    if out:
+        check_output(out, RANGES_FILE)
     paths, dataset = _pictures(data, split)
-    options: dict[str, Any] = {"names": names, "size": parse_size(size), "runtime": "ncnn"}
-    exact = Detector(cfg, weights, **options)
+    exact = model.detector(cfg, runtime="native")
     architecture, out = exact.architecture, out or Path(f"{exact.architecture.path.stem}.int8.json")
     assert exact.weights is not None
-    inputs = [architecture.path, exact.weights, *filter(None, [names]), *(dataset.files() if dataset else paths)]
-    refuse_overwrite(out, inputs)
-    skipped = set()
-
-    def skip(source: object, error: InputError) -> None:
-        if source not in skipped:
-            skipped.add(source)
-            notice(f"skipped {error}")
-
+    inputs = [*exact.files, *(dataset.files() if dataset else paths)]
+    check_output(out, RANGES_FILE, inputs)
+    skip = Skips()
     count = min(count, len(paths))
     chosen = (paths[index * len(paths) // count] for index in range(count))
     images = one_by_one(lambda frames: [frames[0].pixels], chosen, architecture.input.channels, skip)
     layers = calibrate(architecture, exact.weights, track(images, "Measuring", count), exact.fit == "letterbox", out)
-    result: dict[str, Any] = {"out": str(out), "layers": layers, "pictures": count - len(skipped)}
+    result: dict[str, Any] = {"out": str(out), "layers": layers, "pictures": count - len(skip)}
     if dataset:
-        for key, detector in (("float32", exact), ("int8", Detector(cfg, exact.weights, int8=out, **options))):
+        for key, detector in (("float32", exact), ("int8", model.detector(cfg, int8=out))):
             evaluation = evaluate(detector, dataset, on_error=skip)
             result |= {"protocol": evaluation.protocol, f"{key}_map": evaluation.map}
     if json:
@@ -64,7 +60,7 @@ def run(
         if dataset:
             before, after = 100 * result["float32_map"], 100 * result["int8_map"]
             print(f"mAP ({result['protocol']}): {before:.2f} in float32, {after:.2f} in int8, {after - before:+.2f}")
-    raise typer.Exit(1 if skipped else 0)
+    raise typer.Exit(1 if skip else 0)
 
 
 def _pictures(data: Path, split: str | None) -> tuple[list[PathLike], Dataset | None]:

@@ -33,7 +33,7 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By defaul
 Half = Annotated[bool, typer.Option("--half", help="On a GPU, run the network in float16.")]
 Size = Annotated[str | None, typer.Option(metavar="N|WxH", help="The network's input size. By default the cfg's.")]
 RuntimeName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="What runs the network: ncnn or torch. By default the faster.")
+    str | None, typer.Option(metavar="NAME", help="What runs the network: native or torch. By default the faster.")
 ]
 Int8 = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Run in 8-bit integers, with the scales that `calibrate` wrote.")

@@ -44,7 +44,7 @@ class Detector:
     device   "cpu", "cuda" or "cuda:N"; by default a GPU if there is one
     half     on a GPU, run the network in float16: faster, but no longer Darknet's exact answers
     size     the network's input, as (width, height) or one number for both; by default the cfg's
-    runtime  "ncnn" or "torch"; by default ncnn on a CPU and torch on a GPU
+    runtime  "native" or "torch"; by default native on a CPU and torch on a GPU
     int8     a file that `calibrate` wrote: run on the CPU in 8-bit integers, faster and a little less accurate
     """
 
@@ -108,7 +108,7 @@ class Detector:
 
     @property
     def runtime(self) -> str:
-        """What runs the network: "ncnn" or "torch"."""
+        """What runs the network: "native" or "torch"."""
         return self._runtime.name
 
     def __call__(

@@ -5,14 +5,16 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import cycle, takewhile
+from itertools import chain, cycle, takewhile
 from pathlib import Path
 
 from yolo_engine.inference.detector import Detector
 from yolo_engine.media.images import read_image
 from yolo_engine.runtimes.base import Selection
+from yolo_engine.runtimes.native.profile import LayerTime, peak_flops, profile
+from yolo_engine.runtimes.native.runtime import NativeRuntime
 
-WARM_UP = 2  # frames, which load the kernels
+WARM_UP = 2  # frames, which fill the caches
 
 
 def time_stages(detector: Detector, paths: Sequence[Path], seconds: float) -> dict[str, float]:
@@ -39,6 +41,16 @@ def time_stages(detector: Detector, paths: Sequence[Path], seconds: float) -> di
         if 2 * sum(times["whole"][WARM_UP:]) > seconds:
             break
     return {name: statistics.median(values[WARM_UP:]) for name, values in times.items()}
+
+
+def time_layers(detector: Detector, paths: Sequence[Path], seconds: float) -> tuple[list[LayerTime], float]:
+    """Each layer's median time, and the peak of the threads in use, in operations a second. Only `native` has them."""
+    runtime, end = detector._runtime, time.perf_counter() + seconds
+    if not isinstance(runtime, NativeRuntime):
+        return [], 0.0
+    images = [read_image(path, detector.architecture.input.channels) for path in paths[:8]]
+    timely = chain(images[:1], takewhile(lambda _: time.perf_counter() < end, cycle(images)))
+    return profile(runtime, timely), peak_flops(runtime.threads)
 
 
 def time_stream(detector: Detector, paths: Sequence[Path], seconds: float) -> float:

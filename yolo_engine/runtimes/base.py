@@ -44,6 +44,10 @@ def both_sides(size: int | Size | None) -> Size | None:
     return int(sides[0]), int(sides[-1])
 
 
+class Unsupported(Exception):
+    """Why a runtime cannot run a network."""
+
+
 class Runtime:
     """Resizes, runs the network, decodes and suppresses. It may be called from several threads at once."""
 

@@ -26,7 +26,8 @@ def conv(draw, filters=None, window=None):
         padding = draw.choice(["pad=1", "pad=1", "", f"padding={draw.randint(0, 3)}"])
         stride = draw.choice(["", "", "stride=2", "stride=3", "stride_x=2", "stride_y=2"])
         window = f"size={size} {padding} {stride} dilation={draw.choice([1, 1, 1, 2, 3])}"
-    return f"[conv] filters={filters or draw.choice(CHANNELS)} {window} batch_normalize={draw.randint(0, 1)} {activation(draw)}"
+    filters = filters or draw.choice(CHANNELS)
+    return f"[conv] filters={filters} {window} batch_normalize={draw.randint(0, 1)} {activation(draw)}"
 
 
 def three(draw, filters=None, strides=(1, 1, 2)):
@@ -40,12 +41,14 @@ def depthwise(draw, channels, strides=(1, 2)):
 
 def pool(draw):
     size = draw.choice([2, 2, 3, 5])
-    return f"[max] size={size} stride={draw.randint(1, 3)} padding={draw.choice([size - 1, draw.randint(0, 2 * size - 2)])}"
+    padding = draw.choice([size - 1, draw.randint(0, 2 * size - 2)])
+    return f"[max] size={size} stride={draw.randint(1, 3)} padding={padding}"
 
 
 def grouped(draw, c):
     groups = draw.choice([2, 3, 8, 20])
-    return f"{conv(draw, groups * draw.choice([1, 3, 4, 16]), '')} {conv(draw, groups * draw.choice([2, 5, 8, 32]))} groups={groups}"
+    inputs, outputs = groups * draw.choice([1, 3, 4, 16]), groups * draw.choice([2, 5, 8, 32])
+    return f"{conv(draw, inputs, '')} {conv(draw, outputs)} groups={groups}"
 
 
 def inverted_residuals(draw, c):
@@ -79,13 +82,15 @@ KINDS = {
     "inverted residuals": inverted_residuals,
     "routes": routes,
     "shortcuts": shortcuts,
-    "pools": lambda draw, c: f"{three(draw)} {pool(draw)} {pool(draw)} [upsample] stride={draw.randint(1, 3)} {pool(draw)}",
+    "pools": lambda draw, c: f"{three(draw)} {pool(draw)} {pool(draw)} [upsample] stride={c % 3 + 1} {pool(draw)}",
     "squeeze": lambda draw, c: (
-        f"{depthwise(draw, c)} [avgpool] {conv(draw, None, '')} {conv(draw, c, '')} [scale_channels] from=0 {conv(draw)}"
+        f"{depthwise(draw, c)} [avgpool] {conv(draw, None, '')} {conv(draw, c, '')} [scale_channels] from=0 "
+        f"{conv(draw)}"
     ),
     "dense": lambda draw, c: (
         f"{three(draw, draw.randint(1, 9), [2])} [local] filters={draw.choice(CHANNELS[:9])} size=3 pad=1 "
-        f"stride={draw.randint(1, 2)} {activation(draw)} [connected] output={draw.choice(CHANNELS)} batch_normalize=1 [softmax]"
+        f"stride={draw.randint(1, 2)} {activation(draw)} [connected] output={draw.choice(CHANNELS)} "
+        "batch_normalize=1 [softmax]"
     ),
 }
 

@@ -7,7 +7,7 @@ from tests.darknet import samples
 from tests.inference.networks import DETECTORS, LAYERS, write
 from tests.runtimes.native.cases import KINDS, any_plan, assert_close, native_outputs, random_case
 from yolo_engine import Network
-from yolo_engine.runtimes.native.steps import Unsupported
+from yolo_engine.runtimes.base import Unsupported
 
 SEEDS = int(os.environ.get("YOLO_ENGINE_SEEDS", "12"))
 LACKING = {

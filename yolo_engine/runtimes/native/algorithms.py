@@ -4,18 +4,33 @@ Costs are in cycles of a core that does two vector multiply-adds in each. The co
 times that `bench` prints.
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from yolo_engine.runtimes.native.fusion import only_reader
-from yolo_engine.runtimes.native.steps import LINE, Buffer, Function, Kind, Plan, Processor, Step, Tensor, divide_up, round_up
+from yolo_engine.runtimes.native.steps import (
+    LINE,
+    Buffer,
+    Function,
+    Kind,
+    Plan,
+    Processor,
+    Step,
+    Tensor,
+    divide_up,
+    round_up,
+)
 
-T = eval(os.environ.get("TUNE", "{}"))
-STORED_BYTES = T.get("stored", 3 << 20)
+STORED_BYTES = 3 << 20
 """The most that one layer's transformed weights may take. Larger ones are transformed again in each run."""
-BLOCK_BYTES = T.get("block", 400 << 10)
+BLOCK_BYTES = 400 << 10
 """Of transformed tiles, so that they stay in the L2 cache."""
+PIXEL_BYTES = 96 << 10
+"""Of a direct convolution's block of input."""
+CHUNK = 32
+MIXED_BLOCK = 52
+MIXED_LEAST = 24
+STORED_BLOCK = 12
 LEVELS = 127
 """The greatest magnitude in int8."""
 
@@ -56,32 +71,30 @@ def _options(step: Step, pool: Step | None, processor: Processor, bound: float |
     panel = divide_up(vectors, divide_up(vectors, processor.registers // 8))
     depth = step.size**2 * channels
     heavy = channels * filters * step.size**2 > 4 * channels * pixels  # its weights outweigh its input
-    block = pixels if heavy else round_up(max(T.get("gblock", 96 << 10) // (4 * channels), 120), 120)
+    block = pixels if heavy else round_up(max(PIXEL_BYTES // (4 * channels), 120), 120)
     direct = replace(step, lanes=lanes, vectors=panel, block=block, least_block=block if heavy else 24)
     padding = 2 * step.source.height * step.source.width * divide_up(channels, processor.lanes)
     yield pixels * vectors * depth / 2 / 0.9 + padding + pooling, direct
     if bound and processor.int8 and lanes == processor.lanes:
-        yield (pixels * vectors * (depth / 8 / 0.9 + 3) + padding + pooling) * T.get("int8", 1), replace(direct, int8=True)
-    if (step.size, step.dilation) != (3, 1) or step.stride not in ((1, 1), (2, 2)) or lanes < processor.lanes or T.get("direct"):
+        yield pixels * vectors * (depth / 8 / 0.9 + 3) + padding + pooling, replace(direct, int8=True)
+    if (step.size, step.dilation) != (3, 1) or step.stride not in ((1, 1), (2, 2)) or min(channels, filters) <= 8:
         return
     vectors, monotonic = round_up(vectors, 2), step.activation[0] == Function.leaky and step.other is None
     for tile in (4, 5, 6) if step.stride == (1, 1) else (4, 5):
-        if T.get("tile", tile) != tile:
-            continue
         option = replace(step, kind=Kind.winograd, lanes=lanes, vectors=2, tile=tile)
         tiles, points = divide_up(step.target.height, tile) * divide_up(step.target.width, tile), option.points**2
         tile_bytes = 4 * points * (round_up(channels, LINE) + 2 * lanes)
         if 4 * option.weight_floats > STORED_BYTES:
-            option.chunk, option.block, option.least_block = T.get("chunk", 32), T.get("mblock", 52), T.get("mleast", 24)
+            option.chunk, option.block, option.least_block = CHUNK, MIXED_BLOCK, MIXED_LEAST
             weights = 1.5 * divide_up(tiles, option.block)
         else:
-            option.block, option.least_block = max(BLOCK_BYTES // tile_bytes, T.get("sblock", 12)), 10
+            option.block, option.least_block = max(BLOCK_BYTES // tile_bytes, STORED_BLOCK), 10
             weights = 2
         if pool and monotonic and tile % 2 == 0:
             option.pooled, option.target = True, pool.target
         products = points * channels * vectors * (max(tiles, 4) / 2 / 0.9 + weights)
         transforms = points * tiles * 4 * (divide_up(channels, lanes) + vectors)
-        yield (products + transforms + (0 if option.pooled else pooling)) * (0.01 if "tile" in T and channels > 8 else 1), option
+        yield products + transforms + (0 if option.pooled else pooling), option
 
 
 def _pad_input(step: Step, ranges: Mapping[int, float]) -> Step:

@@ -11,6 +11,7 @@ import numpy as np
 from yolo_engine.darknet import Architecture, HeadLayer, Layer, Shape
 from yolo_engine.darknet.layers import fixed, joins, learned
 from yolo_engine.darknet.layers.base import IMAGE, slide
+from yolo_engine.runtimes.base import Unsupported
 from yolo_engine.runtimes.native import filters
 from yolo_engine.runtimes.native.steps import (
     ACTIVATIONS,
@@ -21,7 +22,6 @@ from yolo_engine.runtimes.native.steps import (
     Processor,
     Step,
     Tensor,
-    Unsupported,
     round_up,
 )
 
@@ -152,8 +152,9 @@ def _reorg(build: Builder, layer: fixed.Reorg, x: Tensor) -> Tensor:
         blocks, order = layer.permutation(*layer.input)
         return build.gather(x, lambda cells: cells.reshape(blocks).transpose(order).reshape(layer.shape))
     out = build.new(layer.shape)  # whole pixels move together, which is far quicker
-    for index, corner in enumerate(product(range(layer.stride), repeat=2)):
-        build.add(Kind.copy, x.cells(out.height, out.width, *corner, layer.stride), out.part(index * x.channels, x.channels))
+    for index, (top, left) in enumerate(product(range(layer.stride), repeat=2)):
+        cells = x.cells(out.height, out.width, top, left, layer.stride)
+        build.add(Kind.copy, cells, out.part(index * x.channels, x.channels))
     return out
 
 
@@ -205,7 +206,7 @@ def _shortcut(build: Builder, layer: joins.Shortcut, *sources: Tensor) -> Tensor
             x = build.add(Kind.add, x, layer.shape, other=other, **factors)
             continue
         # As pjreddie's shortcut_cpu: the first channels are paired, and every nth cell of the larger.
-        channels, height, width = map(min, layer.shape, _shape(other))
+        channels, height, width = (min(sides) for sides in zip(layer.shape, _shape(other), strict=True))
         x = build.add(Kind.copy, x, layer.shape)
         ours, theirs = (one.part(0, channels).cells(height, width, step=one.width // width) for one in (x, other))
         build.add(Kind.add, ours, ours, other=theirs, **factors)

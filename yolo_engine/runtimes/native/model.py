@@ -8,12 +8,13 @@ import numpy as np
 
 from yolo_engine.darknet import Architecture, check_weights
 from yolo_engine.ops import backend
+from yolo_engine.runtimes.base import Unsupported
 from yolo_engine.runtimes.native.algorithms import choose_algorithms
 from yolo_engine.runtimes.native.fusion import fuse
 from yolo_engine.runtimes.native.lowering import lower
 from yolo_engine.runtimes.native.packing import aligned_zeros, load_weights
 from yolo_engine.runtimes.native.schedule import schedule
-from yolo_engine.runtimes.native.steps import Plan, Processor, Tensor, Unsupported, pack_view
+from yolo_engine.runtimes.native.steps import Plan, Processor, Tensor, pack_view
 
 
 class Program:

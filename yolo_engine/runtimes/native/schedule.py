@@ -1,24 +1,24 @@
 """The stages in which threads run a plan's steps, and where each buffer lies."""
 
-import os
 from bisect import insort
+from itertools import pairwise
 from typing import NamedTuple
 
 from yolo_engine.runtimes.native.fusion import only_reader
 from yolo_engine.runtimes.native.steps import LINE, Buffer, Kind, Place, Plan, Step, round_up
 
-T = eval(os.environ.get("TUNE", "{}"))
 LONGEST_CHAIN = 16  # kLongestChain in csrc/cpu/net/program.h
-CHAIN_WEIGHTS = T.get("cw", 64 << 10)
+CHAIN_WEIGHTS = 64 << 10
 """The most floats of weights in a chain, which reads them again for each band of rows."""
-RING_FLOATS = T.get("ring", 48 << 10)
+RING_FLOATS = 48 << 10
 """What the rows between a chain's steps may take together."""
-BARRIER_CYCLES = T.get("bar", 4000)
+BARRIER_CYCLES = 4000
+"""What it costs to end a stage: the threads wait, and then fetch rows from each other's caches."""
 
 
 class Stage(NamedTuple):
     first: int
-    count: int
+    length: int
     band: int  # the output rows that a chain computes at a time; 0 for one step that is cut into tasks
 
 
@@ -35,7 +35,7 @@ def schedule(plan: Plan, threads: int, lanes: int) -> Schedule:
             chains[-1].append(step)
         else:
             chains.append([step])
-    stages, places, first = [], {}, 0
+    stages, places, first = [], dict[Buffer, Place](), 0
     for chain in chains:
         alone = len(chain) == 1 and chain[0].kind in (Kind.gemm, Kind.winograd, Kind.dense)
         band = 0 if alone else _place_rings(chain, private, places)
@@ -75,7 +75,7 @@ def _place_rings(chain: list[Step], private: dict[Step, Step], places: dict[Buff
 
     def rings(rows: int) -> tuple[dict[Buffer, Place], int]:
         found, end = {}, 0
-        for step, reader in reversed(list(zip(chain, chain[1:], strict=False))):
+        for step, reader in reversed(list(pairwise(chain))):
             buffer = step.target.buffer
             rows = min((rows - 1) * reader.stride[0] + reader.reach, buffer.height)
             if step in private:

@@ -23,10 +23,6 @@ LINE = 16
 """The floats in a cache line, to which buffers and arrays are aligned."""
 
 
-class Unsupported(Exception):
-    """Why the native runtime cannot run a network."""
-
-
 class Processor(NamedTuple):
     """The instruction set that a plan is for."""
 
