@@ -41,7 +41,7 @@ struct Prospect {
 template <class Element>
 struct DecodeMemory {
   uint32_t count;
-  float objectness_floor;  // of the raw value
+  float conf, objectness_floor;  // the floor is of the raw value
   alignas(Prospect<Element>) unsigned char storage[kThreads * sizeof(Prospect<Element>)];
 
   __device__ Prospect<Element>* prospects() { return reinterpret_cast<Prospect<Element>*>(storage); }
@@ -52,17 +52,21 @@ template <class Element>
 class Decoder {
  public:
   __device__ Decoder(const DecodeArguments<Element>& arguments, const Layer<Element>& layer, int64_t image)
-      : readout_{arguments.found.images[image].thresholds.conf, arguments.best_class, arguments.best_in_cell},
-        found_(arguments.found), layer_(layer), head_(layer.head), image_(image), memory_(shared<DecodeMemory<Element>>()) {}
+      : arguments_(arguments), found_(arguments.found), layer_(layer), head_(layer.head), image_(image),
+        memory_(shared<DecodeMemory<Element>>()) {}
 
   __device__ void run(uint32_t box) const {
-    if (threadIdx.x == 0) memory_.count = 0, memory_.objectness_floor = head_.objectness_floor(readout_.conf);
+    if (threadIdx.x == 0) {
+      memory_.count = 0;
+      memory_.conf = found_.images[image_].thresholds.conf;
+      memory_.objectness_floor = head_.objectness_floor(memory_.conf);
+    }
     __syncthreads();
     if (box < layer_.boxes) consider(box);
     __syncthreads();
     if (memory_.count == 0) return;
     read_classes(memory_.count);
-    if (!readout_.best_class) return;
+    if (!arguments_.best_class) return;
     __syncthreads();
     const unsigned long long best = threadIdx.x < memory_.count ? memory_.prospects()[threadIdx.x].best : kNoClass;
     append({static_cast<uint32_t>(best >> 32), static_cast<uint32_t>(best)}, best != kNoClass);
@@ -74,14 +78,14 @@ class Decoder {
     const Slot<Element> slot(head_, layer_.input, image_, line / rows, line % rows, box % columns);
     if (head_.gated() && !(slot.raw_objectness() > memory_.objectness_floor)) return;
     const float objectness = slot.objectness();
-    if (head_.gated() && !(objectness > readout_.conf)) return;
-    if (readout_.best_in_cell && !slot.best_in_cell(image_)) return;
+    if (head_.gated() && !(objectness > memory_.conf)) return;
+    if (arguments_.best_in_cell && !slot.best_in_cell(image_)) return;
     const Frame frame = found_.frame(image_);
     const Box<float> corners = slot.box(frame);
     if (!is_finite(frame.pixels(corners, false))) return;
 
     Prospect<Element> prospect{slot, layer_.first_box + box, objectness, slot.certainty(), -INFINITY, 0, kNoClass};
-    if (head_.scoring == Head::kLogistic) prospect.bound = logit_floor(readout_.conf / objectness);
+    if (head_.scoring == Head::kLogistic) prospect.bound = logit_floor(memory_.conf / objectness);
     if (head_.scoring == Head::kSoftmax) {
       for (int k = 0; k < head_.classes; ++k) prospect.bound = greater(slot.raw_class(k), prospect.bound);
       for (int k = 0; k < head_.classes; ++k) prospect.sum += softmax_term<uint64_t, double>(slot.raw_class(k), prospect.bound);
@@ -102,12 +106,12 @@ class Decoder {
         const uint32_t class_id = by_class ? pair % inner : pair / inner;
         const float value = score(prospect, class_id);
         candidate = {rank_key(value), prospect.box << found_.class_bits | class_id};
-        passed = passes(value, readout_.conf);
-        if (passed && readout_.best_class) {
+        passed = passes(value, memory_.conf);
+        if (passed && arguments_.best_class) {
           atomicMin(&prospect.best, static_cast<unsigned long long>(candidate.rank) << 32 | candidate.index);
         }
       }
-      if (!readout_.best_class) append(candidate, passed);
+      if (!arguments_.best_class) append(candidate, passed);
     }
   }
 
@@ -128,7 +132,7 @@ class Decoder {
     if (wanted) found_.lists[image_].entries[place] = candidate;
   }
 
-  const Readout readout_;
+  const DecodeArguments<Element>& arguments_;
   const Candidates& found_;
   const Layer<Element>& layer_;
   const Head& head_;
@@ -136,8 +140,9 @@ class Decoder {
   DecodeMemory<Element>& memory_;
 };
 
+// Four blocks to a multiprocessor allow 64 registers. Left to choose, ptxas aims lower and spills.
 template <class Element>
-__global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant__ DecodeArguments<Element> arguments) {
+__global__ void __launch_bounds__(kThreads, 4) decode_kernel(const __grid_constant__ DecodeArguments<Element> arguments) {
   const uint32_t image = blockIdx.x / arguments.blocks_per_image, block = blockIdx.x % arguments.blocks_per_image;
   uint32_t head = 0, first_block = 0;
   while (block >= arguments.layers[head].end_block) first_block = arguments.layers[head++].end_block;
