@@ -98,11 +98,14 @@ void suppress_on_grid(const NmsJob<T>& job, const uint32_t* members, uint32_t co
   const Indices place_buffer(count), by_cell(count);
   const Buffer<uint32_t> start_buffer(grid.cells() + 1);
   uint32_t *const places = place_buffer.data(), *const starts = start_buffer.data();
+  const Buffer<BoxBlock<T>> block_buffer(ceil_div(count, kLanes<T>));
+  BoxBlock<T>* const ranked = block_buffer.data();
   Vector<T> widths{}, heights{};
   for (uint32_t i = 0; i < count; i += kLanes<T>) {  // past the end are boxes of other classes, which do no harm
     const Box<Vector<T>> some = gathered(job.boxes, members + i, kEachLane<T>);
     widths = greater(some.x2 - some.x1, widths), heights = greater(some.y2 - some.y1, heights);
     store(places + i, grid.cell(some));
+    ranked[i / kLanes<T>].set_all(some);
   }
   T widest = 0, tallest = 0;
   for (int lane = 0; lane < kLanes<T>; ++lane)
@@ -122,10 +125,8 @@ void suppress_on_grid(const NmsJob<T>& job, const uint32_t* members, uint32_t co
       standing |= uint32_t{!field.is_struck(places[first + i])} << i;
     }
     if (standing == 0) continue;
-    const Box<Vector<T>> some = gathered(job.boxes, members + first, kEachLane<T>);
-    const auto patches = grid.patches(reach.around(some));
-    BoxBlock<T> block;
-    block.set_all(some);
+    const BoxBlock<T>& block = ranked[first / kAhead];
+    const auto patches = grid.patches(reach.around(block.all()));
     if (count > kCachedUpTo) {
       for_each_bit(standing,
                    [&](int i) { __builtin_prefetch(starts + patches.first[i]), field.prefetch(places[first + i]); });
