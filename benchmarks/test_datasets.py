@@ -1,4 +1,4 @@
-"""Reading YOLO label files, against a loop that only splits them into numbers."""
+"""Reading YOLO label files against a loop that only splits them into numbers, and finding near-duplicates."""
 
 import subprocess
 import sys
@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from yolo_engine.data import load_dataset
+from yolo_engine.data.duplicates import duplicate_groups
 
 BOXES = 7  # in each file, as in COCO
 
@@ -47,3 +49,16 @@ def test_anchors_command(benchmark, folder):
     benchmark.group = f"read {files:,} label files"
     command = [sys.executable, "-m", "yolo_engine", "anchors", root, "-k", "9"]
     assert benchmark.pedantic(subprocess.run, (command,), {"capture_output": True}, rounds=1).returncode == 0
+
+
+@pytest.mark.parametrize("images", [5_000, 50_000])
+def test_duplicates(benchmark, images, tmp_path):
+    """JPEGs of 160 x 120. Every tenth is a smaller copy of the one before it."""
+    rng, paths = np.random.default_rng(0), [str(tmp_path / f"{number}.jpg") for number in range(images)]
+    originals = [number - (number % 10 == 9) for number in range(images)]
+    for number, path in enumerate(paths):
+        if originals[number] == number:
+            picture = Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8)).resize((160, 120))
+        picture.resize((160, 120) if originals[number] == number else (100, 75)).save(path)
+    benchmark.group = "find near-duplicates"
+    assert benchmark.pedantic(duplicate_groups, (paths,), rounds=1).tolist() == originals

@@ -1,6 +1,7 @@
 """Nothing in a dataset is passed over in silence, and every class keeps its name."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -192,3 +193,11 @@ def test_a_subset_keeps_its_classes_ids_and_places(tmp_path):
     assert (part.split, part.names, part.coco_image_ids, part.labels.empty) == ("rest", samples.NAMES, [17, 300], 1)
     assert [sample.class_ids.tolist() for sample in part] == [[1], []]
     assert part.labels.where(0).endswith("annotations[2]")
+
+
+def test_backups_and_other_datasets_in_a_voc_folder_are_reported_and_not_read(tmp_path):
+    shutil.rmtree(samples.voc_folder(tmp_path) / "ImageSets")
+    samples.voc_folder(tmp_path / "new")
+    write(tmp_path / "backup/a.xml", CAT.replace("cat", "yak"))
+    dataset = load_dataset(tmp_path)
+    assert (len(dataset), dataset.names, len(dataset.leftover_problems())) == (3, samples.NAMES, 2)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from yolo_engine.cli.common import Data, Json, print_table, write_json
-from yolo_engine.errors import InputError, notice
+from yolo_engine.errors import InputError, notice, printable
 from yolo_engine.files import PathLike
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _print_report(dataset: Dataset, report: Inspection, loss: GridLoss | None, c
     from yolo_engine.data.inspection import PERCENTILES
     from yolo_engine.data.problems import condense
 
-    print(f"{dataset}: {report.images} images, {report.boxes} boxes, {len(report.classes)} classes")
+    print(f"{printable(str(dataset))}: {report.images} images, {report.boxes} boxes, {len(report.classes)} classes")
     print(f"Label files: {report.missing_labels} missing, {report.empty_labels} empty")
     print(f"Boxes: {report.ignored} difficult or crowd, {report.no_area} skipped for having no area\n")
     if report.boxes:
@@ -91,6 +91,6 @@ def _print_report(dataset: Dataset, report: Inspection, loss: GridLoss | None, c
             print(f"and {loss.unmasked} more whose best anchor is in no head's mask")
         print()
     for problem in sorted(condense(report.problems, _MOST_ALIKE), key=lambda problem: problem.fatal):
-        print(f"{problem.where}: {'error' if problem.fatal else 'warning'}: {problem.message}")
+        print(printable(f"{problem.where}: {'error' if problem.fatal else 'warning'}: {problem.message}"))
     errors = sum(problem.fatal for problem in report.problems)
     print(f"Errors: {errors}. Warnings: {len(report.problems) - errors}.\n")

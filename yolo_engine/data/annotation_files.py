@@ -18,8 +18,8 @@ def annotation_files(location: Location, suffix: str, *marks: bytes) -> list[Pat
     """The files with `suffix` that contain all the `marks`. None in a folder that has YOLO labels."""
     if location.suffix is not None:
         return [location.path] if location.suffix == suffix and _contains(location.path, marks) else []
-    files = [file for file in location.files if file.lower().endswith(suffix)]
-    if files and any(holds_labels(file) for file in location.files if file.endswith(".txt")):
+    files = location.by_suffix[suffix]
+    if files and any(map(holds_labels, location.by_suffix[".txt"])):
         return []
     return [Path(file) for file in files if _contains(file, marks)]
 

@@ -102,6 +102,14 @@ class Dataset:
             for folder, count in folders.items()
         ]
 
+    def twin_classes(self) -> Iterator[Problem]:
+        """Names that differ only in case may be a slip, or letters, so they are neither joined nor refused."""
+        first: dict[str, int] = {}
+        for number, name in enumerate(self.names):
+            if (twin := first.setdefault(name.casefold(), number)) != number:
+                message = f"classes {twin} ({self.names[twin]!r}) and {number} ({name!r}) have one name but count apart"
+                yield Problem(str(self), message, False)
+
     def no_labels_message(self) -> str:
         labels = self.unchecked_labels
         hint = ""
@@ -122,7 +130,7 @@ class Dataset:
             self.refuse_classes_from(classes)
         if images:
             refuse([Problem(path, "no such image") for path in self.paths if not os.path.isfile(path)])  # noqa: PTH113
-        if warnings := [*labels.problems, *self.leftover_problems()]:
+        if warnings := [*labels.problems, *self.leftover_problems(), *self.twin_classes()]:
             notice(listing(warnings))
         if labels.no_area:
             notice(f"{self}: boxes skipped for having no area: {labels.no_area}")

@@ -13,7 +13,7 @@ from yolo_engine.darknet import read_names, read_options
 from yolo_engine.data.bases import Base, BaseChooser
 from yolo_engine.data.labels import MAX_CLASSES
 from yolo_engine.data.limits import MAX_YAML_FILE, refuse_large
-from yolo_engine.data.paths import files_under, is_image, numbered_lines, visible
+from yolo_engine.data.paths import files_under, is_image, names_in, numbered_lines
 from yolo_engine.data.splits import split_role
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
@@ -64,6 +64,8 @@ class Description:
             return self.count[0] if self.count else None
         if isinstance(self.names, Mention):
             listed = ClassList.read(self.find(self.names))
+            if not listed.names:
+                raise InputError(f"{listed.file}: is empty; write each class's name on a line")
         else:
             listed = ClassList(self.path, self.names)
         if self.count and self.count[0] != len(listed.names):
@@ -78,10 +80,11 @@ def read_description(path: Path, working_folder_first: bool = False) -> Descript
 
 def description_in(folder: Path) -> Path | None:
     """The file that a folder stands for: its data.yaml or dataset.yaml, or its only .data or YAML that has names."""
+    files = [folder / name for name in names_in(folder) if name.lower().endswith(SUFFIXES)]
     for pattern in ("data.yaml", "dataset.yaml", "*.data"):
-        if len(found := visible(folder, pattern)) == 1 and found[0].is_file():
+        if len(found := [file for file in files if file.match(pattern, case_sensitive=False) and file.is_file()]) == 1:
             return found[0]
-    found = [file for file in (*visible(folder, "*.yaml"), *visible(folder, "*.yml")) if _has_names(file)]
+    found = [file for file in files if file.suffix.lower() != ".data" and _has_names(file)]
     return found[0] if len(found) == 1 else None
 
 

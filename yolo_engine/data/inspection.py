@@ -45,7 +45,7 @@ def inspect(
         *([] if len(labels.boxes) else [Problem(str(dataset), dataset.no_labels_message())]),
         *(() if classes is None else dataset.classes_from(classes)),
         *problems,
-        *_twin_classes(dataset),
+        *dataset.twin_classes(),
         *_repeated_boxes(dataset),
         *(Problem(image, "has no label file, so it counts as background", False) for image in labels.missing),
         *_image_problems(dataset, decode),
@@ -111,14 +111,6 @@ def _class_counts(dataset: Dataset) -> list[dict[str, Any]]:
     columns = (np.bincount(class_ids, minlength=count).tolist() for class_ids in tallies)
     keys = ("name", "boxes", "ignored", "images")
     return [dict(zip(keys, row, strict=True)) for row in zip(dataset.names, *columns, strict=True)]
-
-
-def _twin_classes(dataset: Dataset) -> Iterator[Problem]:
-    first: dict[str, int] = {}
-    for number, name in enumerate(dataset.names):
-        if (twin := first.setdefault(name.casefold(), number)) != number:
-            message = f"classes {twin} ({dataset.names[twin]!r}) and {number} ({name!r}) have one name but count apart"
-            yield Problem(str(dataset), message, False)
 
 
 def _repeated_boxes(dataset: Dataset) -> Iterator[Problem]:

@@ -1,16 +1,21 @@
 """Where an image's YOLO label file lies, and which label files belong to no image."""
 
 # Paths are strings here for speed, as in paths.py.
-# ruff: noqa: PTH118, PTH119, PTH123, PTH206, PTH208
+# ruff: noqa: PTH118, PTH119, PTH123, PTH206
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 
-from yolo_engine.data.paths import is_image, without_suffix
+from yolo_engine.data.paths import is_image, names_in, without_suffix
+from yolo_engine.errors import InputError
+from yolo_engine.files import visible_files
 
+_SEARCHED = 100_000  # files, beyond those of the dataset itself
 _LABEL_FOLDERS = {"images": ["labels"], "Images": ["labels", "Labels"], "JPEGImages": ["labels"], "raw": ["labels"]}
 _FIRST_ROW = re.compile(rb"(?:\xef\xbb\xbf)?\s*\d[\d.]*(?:[ \t]+[-+.,\deE]+){4}")
 
@@ -53,23 +58,26 @@ def labels_without_image(images: Sequence[str]) -> list[str]:
     taken: set[str] = set()
     places: set[str] = set()
     for folder, names in _names_by_folder(images).items():
-        stems = {without_suffix(name) for name in (*names, *filter(is_image, _listed(folder)))}
+        stems = {without_suffix(name) for name in (*names, *filter(is_image, names_in(folder)))}
         for place in filter(os.path.isdir, label_folders(folder)):
             places.add(place)
             taken.update(place + stem for stem in stems)
-    files = (place + name for place in places for name in _listed(place) if not name.startswith("."))
+    files = (place + name for place in places for name in names_in(place))
     return sorted(file for file in files if file[:-4] not in taken and holds_labels(file))
 
 
-def misplaced_labels(unlabelled: Sequence[str], files: Iterable[str]) -> list[str]:
-    """Those of `files` that hold labels under nearly the name of an `unlabelled` image, and are no other's labels."""
-    wanted, files = {_loose_stem(image) for image in unlabelled}, [*files]
-    near = [file for file in files if _loose_stem(file) in wanted]
+def misplaced_labels(unlabelled: Sequence[str], top: Path) -> list[str]:
+    """The files below `top` that hold labels under nearly the name of an `unlabelled` image, and are no other's."""
+    wanted, near = {loose_stem(image) for image in unlabelled}, []
+    with suppress(InputError):  # a list may lie anywhere, also above folders that are closed, or very large
+        for file in islice(visible_files(top, set()), _SEARCHED + 4 * len(unlabelled)):
+            near += [file] * (loose_stem(file) in wanted)
     taken = {find_label(image) for image in filter(is_image, near)}
     return [file for file in near if file not in taken and holds_labels(file)]
 
 
-def _loose_stem(path: str) -> str:
+def loose_stem(path: str) -> str:
+    """A file's name up to its first dot, in lower case."""
     return os.path.basename(path).partition(".")[0].casefold()
 
 
@@ -79,10 +87,3 @@ def _names_by_folder(images: Sequence[str]) -> dict[str, list[str]]:
         folder, _, name = image.rpartition(os.sep)
         names.setdefault(folder, []).append(name)
     return names
-
-
-def _listed(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []

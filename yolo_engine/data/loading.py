@@ -7,7 +7,7 @@ from pathlib import Path
 from yolo_engine.data.dataset import Dataset, Splits
 from yolo_engine.data.descriptions import description_in
 from yolo_engine.data.formats import FORMATS
-from yolo_engine.data.paths import Location, visible
+from yolo_engine.data.paths import Location, names_in
 from yolo_engine.data.splits import split_role, splits_for
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
@@ -68,7 +68,7 @@ def _splits(path: Path, working_folder_first: bool) -> Splits:
 
 def _only_subfolder(folder: Path) -> Path | None:
     """The folder that an archive was wrapped in."""
-    held = [place for place in visible(folder, "*") if place.name != "__MACOSX"]
+    held = [folder / name for name in names_in(folder)[:3] if name != "__MACOSX"]
     if len(held) != 1 or not held[0].is_dir() or held[0].is_symlink():
         return None
     return None if held[0].name.lower() in _PARTS or split_role(held[0].name) else held[0]

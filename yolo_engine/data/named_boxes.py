@@ -64,7 +64,7 @@ def listed_splits(location: Location, format: str, files: Sequence[Path], parse:
     listings = {file: parse(file) for file in files}
     declared = [class_name(name) for listing in listings.values() for name in listing.names]
     used = {class_name(box.name) for listing in listings.values() for image in listing.images for box in image.boxes}
-    names = list(dict.fromkeys((*declared, *sorted(used))))
+    names = list(dict.fromkeys(filter(None, (*declared, *sorted(used)))))
     parts: dict[str | None, dict[Path, list[ListedImage]]] = defaultdict(lambda: defaultdict(list))
     for file, listing in listings.items():
         split = split_of(file, location)
@@ -95,7 +95,10 @@ def _read(paths: Sequence[str], images: Sequence[ListedImage], names: Sequence[s
             continue
         collector.empty += not image.boxes
         for place, box in enumerate(image.boxes):
-            collector.add(index, place, class_ids[class_name(box.name)], box.corners, False)
+            if name := class_name(box.name):
+                collector.add(index, place, class_ids[name], box.corners, False)
+            else:
+                collector.problems.append(Problem(box.where, "the box has no class; give it one or delete it"))
     return collector.finish(names, partial(_locate, images))
 
 

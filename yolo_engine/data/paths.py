@@ -3,7 +3,10 @@
 # Images are handled as strings: pathlib would double the time taken over a large dataset.
 # ruff: noqa: PTH100, PTH122
 
+import fnmatch
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +36,14 @@ class Location:
         """All that a folder holds, listed once for every format that looks."""
         return files_under(self.path)
 
+    @cached_property
+    def by_suffix(self) -> dict[str, list[str]]:
+        """`files` under their suffixes in lower case."""
+        files = defaultdict(list)
+        for file in self.files:
+            files[file[file.rfind(".") :].lower()].append(file)
+        return files
+
 
 def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
     """A text file's lines that are not blank, stripped, with their numbers."""
@@ -43,7 +54,7 @@ def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
 
 
 def is_image(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def without_suffix(path: str) -> str:
@@ -66,6 +77,16 @@ def originals(files: Iterable[str], labelled: Callable[[str], object]) -> list[s
     return kept
 
 
+def names_in(folder: str | Path) -> list[str]:
+    """What a folder holds, less hidden files such as macOS's `._`. Nothing if it cannot be listed."""
+    try:
+        return [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208
+    except OSError:
+        return []
+
+
 def visible(folder: Path, pattern: str) -> list[Path]:
-    """The matches in `folder` in any case, sorted, less hidden ones such as macOS's `._` files."""
-    return sorted(path for path in folder.glob(pattern, case_sensitive=False) if not path.name.startswith("."))
+    """The paths below `folder` that match in any case, sorted. Unlike `Path.glob`, it is quick among many images."""
+    first, _, rest = pattern.partition("/")
+    names = sorted(filter(re.compile(fnmatch.translate(first), re.IGNORECASE).match, names_in(folder)))
+    return [path for name in names for path in (visible(folder / name, rest) if rest else [folder / name])]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from yolo_engine.data.paths import visible
+from yolo_engine.data.paths import names_in
 
 _SPELLINGS = re.compile(
     r"(?:(?P<trainval>train[-_ +]?val)|(?P<train>train(?:ing)?)"
@@ -29,5 +29,5 @@ def splits_for(role: str, names: Iterable[str]) -> list[str]:
 
 def split_folders(folder: Path) -> list[Path]:
     """The subfolders that are named like a split, and are not empty."""
-    places = (place for place in visible(folder, "*") if split_role(place.name))
-    return [place for place in places if place.is_dir() and any(place.iterdir())]
+    places = (folder / name for name in sorted(filter(_SPELLINGS.fullmatch, names_in(folder))))
+    return [place for place in places if names_in(place)]

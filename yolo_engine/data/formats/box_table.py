@@ -18,8 +18,8 @@ _OTHER_WORDS = {"filename": "image", "class": "label"}
 
 
 def find_splits(location: Location) -> Splits:
-    files = [location.path] if location.suffix == ".csv" else annotation_files(location, ".csv", b"xmin", b"ymax")
-    return listed_splits(location, "csv", files, _parse)
+    found = {file for mark in (b"xmin", b"Xmin", b"XMIN") for file in annotation_files(location, ".csv", mark)}
+    return listed_splits(location, "csv", [location.path] if location.suffix == ".csv" else sorted(found), _parse)
 
 
 def _parse(file: Path) -> Listing:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from yolo_engine.data.classes import match_names
 from yolo_engine.data.dataset import Dataset, Splits
 from yolo_engine.data.descriptions import ClassList
 from yolo_engine.data.formats.voc_pairs import Pair, pair_files
-from yolo_engine.data.label_files import find_label, holds_labels
+from yolo_engine.data.label_files import find_label, holds_labels, loose_stem
 from yolo_engine.data.labels import LabelCollector, Labels
 from yolo_engine.data.limits import MAX_SMALL_FILE
 from yolo_engine.data.named_boxes import class_name, stated_or_measured
@@ -48,34 +48,51 @@ def find_splits(location: Location) -> Splits:
             raise InputError(f"{location.path} holds several VOC sets; name one of {', '.join(map(str, years))}")
         return find_splits(Location(years[0]))
     root = location.path
-    pairs = pair_files(os.path.abspath(root), xml_files, location.files)  # noqa: PTH100
+    top = os.path.abspath(root)  # noqa: PTH100
+    own, files = _own_files(top, xml_files, location.files)
+    pairs = pair_files(top, own, files)
+    beside = sorted(set(xml_files) - set(own))
     if lists := _split_lists(root):
-        return {name: partial(_open_listed, root, pairs, lists, name) for name in lists}
+        return {name: partial(_open_listed, root, pairs, beside, lists, name) for name in lists}
     parts = defaultdict(list)
     for pair in pairs:
         parts[next(filter(split_role, pair.key.split("/")[:-1]), None)].append(pair)
     rest = parts.pop(None, [])
     if not parts:
-        return {None: partial(_open, root, pairs, pairs, [])}
+        return {None: partial(_open, root, pairs, pairs, beside)}
     if any(pair.xml for pair in rest) and all(split_role(str(name)) in ("val", "test") for name in parts):
         parts, rest = defaultdict(list, {"train": rest, **parts}), []  # a `test` folder must not hide the others
-    return {name: partial(_open, root, part, pairs, rest) for name, part in parts.items()}
+    unused = [*beside, *(pair.xml for pair in rest if pair.xml)]
+    return {name: partial(_open, root, part, pairs, unused) for name, part in parts.items()}
 
 
 def _xml_files(location: Location) -> list[str]:
-    """Those in `Annotations`, or else all, unless they are not VOC's or more images have YOLO labels."""
-    files = [file for file in location.files if file[-4:].lower() == ".xml"]
-    top = os.path.join(os.path.abspath(location.path), "annotations", "").lower()  # noqa: PTH100, PTH118
-    if (conventional := [file for file in files if file.lower().startswith(top)]) and _is_voc(conventional[0]):
-        return conventional + [file for file in files if not file.lower().startswith(top) and holds_labels(file)]
-    stems = {Path(file).name.partition(".")[0] for file in location.files if is_image(file)} if files else set()
-    files = [file for file in files if Path(file).name.partition(".")[0] in stems or _is_voc(file)]
-    if not any(map(_is_voc, files)):
+    """The folder's VOC files. None if it has no `Annotations`, and its images mostly have YOLO labels."""
+    if not any(map(_is_voc, files := location.by_suffix[".xml"])):
         return []
-    yolo = [file for file in location.files if is_image(file) and find_label(file)]
-    return (
-        files if len(files) > len(yolo) or (len(files) == len(yolo) and not (location.path / "labels").is_dir()) else []
-    )
+    images, inside = list(filter(is_image, location.files)), _inside(os.path.abspath(location.path), "annotations")  # noqa: PTH100
+    stems = set(map(loose_stem, images))
+    files = [file for file in files if loose_stem(file) in stems or inside(file) or _is_voc(file)]
+    if any(map(inside, files)):
+        return files
+    yolo = list(filter(None, map(find_label, images)))
+    converted = any(f"{os.sep}labels{os.sep}" in label for label in yolo)  # into a folder of their own
+    return files if len(files) >= len(yolo) + converted else []
+
+
+def _own_files(top: str, xml_files: Sequence[str], files: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """With `Annotations` and a folder of images, only what is in those: the rest may be backups or other datasets."""
+    in_images = _inside(top, "jpegimages", "images")
+    own, images = list(filter(_inside(top, "annotations"), xml_files)), list(filter(in_images, files))
+    stems = set(map(loose_stem, own))
+    if not own:
+        return xml_files, files
+    return own + [file for file in xml_files if in_images(file) and loose_stem(file) not in stems], images or files
+
+
+def _inside(top: str, *folders: str) -> Callable[[str], bool]:
+    starts = tuple(f"{top}{os.sep}{folder}{os.sep}".lower() for folder in folders)
+    return lambda file: file.lower().startswith(starts)
 
 
 def _is_voc(file: str) -> bool:
@@ -112,7 +129,9 @@ def _listed_keys(files: Sequence[Path]) -> list[str]:
     return keys if len(files) == 1 else list(dict.fromkeys(keys))
 
 
-def _open_listed(root: Path, pairs: Sequence[Pair], lists: dict[str, list[Path]], split: str) -> Dataset:
+def _open_listed(
+    root: Path, pairs: Sequence[Pair], beside: Sequence[str], lists: dict[str, list[Path]], split: str
+) -> Dataset:
     by_key, by_stem = {}, defaultdict(list)
     for pair in sorted(pairs, key=lambda pair: pair.xml is not None):
         by_key[pair.key] = pair
@@ -135,21 +154,20 @@ def _open_listed(root: Path, pairs: Sequence[Pair], lists: dict[str, list[Path]]
         raise InputError(f"{lists[split][0]}: lists no images")
     listed = {key for each in keys.values() for key in each}
     loose = {pair.key for key in listed - by_key.keys() for pair in by_stem.get(key.rpartition("/")[2], ())}
-    unused = by_key.keys() - listed - loose
-    return _open(root, list(map(find, own)), pairs, [by_key[key] for key in sorted(unused)], lists[split])
+    unused = (by_key[key].xml for key in sorted(by_key.keys() - listed - loose))
+    return _open(root, list(map(find, own)), pairs, [*beside, *filter(None, unused)], lists[split])
 
 
 def _open(
-    root: Path, own: Sequence[Pair], every: Sequence[Pair], unused: Sequence[Pair], lists: Sequence[Path] = ()
+    root: Path, own: Sequence[Pair], every: Sequence[Pair], unused: list[str], lists: Sequence[Path] = ()
 ) -> Dataset:
-    """`own` are the split's pairs, `every` the whole dataset's, and `unused` those of no split."""
+    """`own` are the split's pairs, `every` the whole dataset's, and `unused` the XML of no split."""
     others = sorted({pair.xml for pair in every if pair.xml} - {pair.xml for pair in own if pair.xml})
     classes = class_list_near(root.absolute())
     unmatched = [pair.xml for pair in every if pair.xml and not pair.has_image]
     reader = partial(_read, own, others, unmatched, classes)
-    index_files = [*lists, *([classes.file] if classes else []), *map(Path, others)]
-    leftovers = [pair.xml for pair in unused if pair.xml].copy
-    return Dataset(root, "voc", [pair.image for pair in own], reader, index_files, leftovers=leftovers)
+    index_files = [*lists, *([classes.file] if classes else []), *map(Path, (*others, *unused))]
+    return Dataset(root, "voc", [pair.image for pair in own], reader, index_files, leftovers=unused.copy)
 
 
 def _read(pairs: Sequence[Pair], others: Sequence[str], unmatched: Sequence[str], classes: ClassList | None) -> Labels:

@@ -16,7 +16,7 @@ from yolo_engine.data.duplicates import same_picture
 from yolo_engine.data.label_files import find_label, holds_labels, label_paths, labels_without_image, misplaced_labels
 from yolo_engine.data.labels import LabelCollector, Labels
 from yolo_engine.data.limits import MAX_SMALL_FILE, too_large
-from yolo_engine.data.paths import files_under, without_suffix
+from yolo_engine.data.paths import without_suffix
 from yolo_engine.data.problems import Problem
 from yolo_engine.errors import InputError
 from yolo_engine.progress import track
@@ -49,7 +49,7 @@ def read_labels(
     collector.problems += _shared_labels(images)
     unmatched = labels_without_image(images)
     if top and collector.most_are_missing:
-        unmatched = sorted({*unmatched, *misplaced_labels(collector.missing, files_under(top))})
+        unmatched = sorted({*unmatched, *misplaced_labels(collector.missing, top)})
     collector.note_unmatched(unmatched, _WHERE)
     names = classes.names if isinstance(classes, ClassList) else classes
     return collector.finish(names, partial(_locate, images, difficult))

@@ -14,7 +14,7 @@ from yolo_engine.data.dataset import Dataset, Splits
 from yolo_engine.data.descriptions import ClassList, Description, is_image_list, read_description
 from yolo_engine.data.formats.yolo_labels import read_labels
 from yolo_engine.data.label_files import find_label
-from yolo_engine.data.paths import Location, files_under, is_image, numbered_lines, originals, visible
+from yolo_engine.data.paths import Location, files_under, is_image, names_in, numbered_lines, originals, visible
 from yolo_engine.data.splits import split_folders, split_role, splits_for
 from yolo_engine.errors import InputError, notice
 
@@ -62,15 +62,16 @@ class _Layout:
             for place in folders
         }
         near = {file for root in ([self.top] if self.source.suffix is None else roots) for file in files_under(root)}
-        for folder in filter(os.path.isdir, set(map(os.path.dirname, listed))):
-            near.update(map(str, visible(Path(folder), "*")))
+        for folder in set(map(os.path.dirname, listed)):
+            near.update(f"{folder}{os.sep}{name}" for name in names_in(folder))
         inside = tuple(f"{folder}{os.sep}" for folder in folders)
         unused = (file for file in near - listed if is_image(file) and not file.startswith(inside))
         return sorted(filter(find_label, unused))
 
     def _images(self, place: Path) -> list[str]:
         if place.is_dir():
-            return originals(files_under(place), find_label)
+            whole = self.source.suffix is None and place == self.top
+            return originals(self.source.files if whole else files_under(place), find_label)
         return [str(place)] if is_image(place.name) else self._read_list(place)
 
     def _read_list(self, path: Path) -> list[str]:
@@ -121,7 +122,8 @@ def _described_splits(location: Location, description: Description) -> Splits:
 def _folder_splits(location: Location, folder: Path, classes: ClassList | int | None) -> Splits:
     """A folder of images, divided by `images/SPLIT`, `SPLIT/` or `SPLIT.txt` if it has them."""
     folders = [place for parent in (*visible(folder, "images"), folder) for place in split_folders(parent)]
-    lists = [file for file in visible(folder, "*.txt") if split_role(file.stem) and is_image_list(file)]
+    texts = sorted(name for name in names_in(folder) if name[-4:].lower() == ".txt" and split_role(name[:-4]))
+    lists = [folder / name for name in texts if is_image_list(folder / name)]
     places: dict[str, Path] = {}
     for place in (*folders, *lists):
         places.setdefault(place.stem, place)
