@@ -1,5 +1,6 @@
 """A model, ready to find objects."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -168,6 +169,12 @@ class Detector:
         selection = Selection(conf, iou, agnostic, max_detections, best_class, best_in_cell, clip)
         request = Request(selection, class_mask(self.names, classes), keep_images)
         return self._stream(request, sources, batch_size, on_error)
+
+    def for_threads(self) -> tuple[Detector, int]:
+        """A twin that gives the most images a second to threads that call it at once, and how many of them should."""
+        twin = copy.copy(self)
+        twin._runtime = self._runtime.for_streams()
+        return twin, twin._runtime.lanes
 
     def _detect(self, request: Request, frame: Frame) -> Detections:
         return self._detect_batch(request, self._runtime, [frame])[0]
