@@ -209,9 +209,9 @@ def test_voc_agrees_with_a_plain_loop(seed):
 
 
 def test_a_crowded_image_is_measured_in_pieces(monkeypatch):
-    whole = fed("voc", random_scene(1, 20))
-    monkeypatch.setattr(matching, "_PAIRS_AT_ONCE", 3)
-    assert fed("voc", random_scene(1, 20)) == whole
+    whole = fed("voc", random_scene(1, 20)).to_json()
+    monkeypatch.setattr(matching, "PAIRS_AT_ONCE", 3)
+    assert fed("voc", random_scene(1, 20)).to_json() == whole
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,13 +5,13 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from yolo_engine.data.paths import is_image, names_in, without_suffix
+from yolo_engine.data.paths import is_image, names_in
 from yolo_engine.errors import InputError
 from yolo_engine.files import visible_files
 
@@ -53,17 +53,17 @@ def holds_labels(file: str) -> bool:
     return False
 
 
-def labels_without_image(images: Sequence[str]) -> list[str]:
-    """The label files in these images' label folders that are neither theirs nor another image's."""
-    taken: set[str] = set()
-    places: set[str] = set()
-    for folder, names in _names_by_folder(images).items():
-        stems = {without_suffix(name) for name in (*names, *filter(is_image, names_in(folder)))}
-        for place in filter(os.path.isdir, label_folders(folder)):
-            places.add(place)
-            taken.update(place + stem for stem in stems)
-    files = (place + name for place in places for name in names_in(place))
-    return sorted(file for file in files if file[:-4] not in taken and holds_labels(file))
+def labels_without_image(images: Sequence[str], read: Iterable[str]) -> list[str]:
+    """The label files in these images' label folders that were not `read`, and are no other image's either."""
+    folders = {image.rpartition(os.sep)[0] for image in images}
+    places = {place for folder in folders for place in label_folders(folder)}
+    files = {place + name for place in places for name in names_in(place) if name[-4:].lower() in (".txt", ".xml")}
+    unread = files.difference(read)
+    if not any(map(holds_labels, unread)):
+        return []
+    present = (f"{folder}{os.sep}{name}" for folder in folders for name in names_in(folder) if is_image(name))
+    taken = {label[:-4] for image in {*present, *images} for label in label_paths(image)}
+    return sorted(file for file in unread if file[:-4] not in taken and holds_labels(file))
 
 
 def misplaced_labels(unlabelled: Sequence[str], top: Path) -> list[str]:
@@ -79,11 +79,3 @@ def misplaced_labels(unlabelled: Sequence[str], top: Path) -> list[str]:
 def loose_stem(path: str) -> str:
     """A file's name up to its first dot, in lower case."""
     return os.path.basename(path).partition(".")[0].casefold()
-
-
-def _names_by_folder(images: Sequence[str]) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for image in images:
-        folder, _, name = image.rpartition(os.sep)
-        names.setdefault(folder, []).append(name)
-    return names

@@ -107,7 +107,9 @@ def _likeliest(
 def _witnesses(results: Predictions, dataset: Dataset) -> Counter[tuple[int, int]]:
     """How often each category id, among the surest detections, lies on an object of each class."""
     labels, pairs, heard = dataset.labels, Counter[tuple[int, int]](), Counter[int]()
-    surest = np.argsort(-results.scores, kind="stable")[: len(labels.boxes)]
+    least = np.sort(results.scores)[-len(labels.boxes) :].min(initial=np.inf)
+    surest = np.flatnonzero(results.scores >= least)
+    surest = surest[np.argsort(-results.scores[surest], kind="stable")][: len(labels.boxes)]
     columns = (surest, results.image_ids[surest], results.class_ids[surest])
     for row, image, category in zip(*(column.tolist() for column in columns), strict=True):
         if image >= 0 and heard[category] < _WITNESSES:

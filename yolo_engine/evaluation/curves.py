@@ -45,7 +45,7 @@ def best_mean_f1(hits: Sequence[np.ndarray], scores: Sequence[np.ndarray], objec
     gains, every = np.concatenate([np.diff(curve, prepend=0) for curve in f1]), np.concatenate(scores)
     if not gains.any():
         return None
-    order = np.argsort(-every, kind="stable")
+    order = np.argsort(-every)
     cuts = _cuts(every[order])
     return float(every[order][cuts[np.cumsum(gains[order])[cuts].round(9).argmax()]])
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from yolo_engine import ops
 
-_PAIRS_AT_ONCE = 1 << 20  # bounds memory in a crowded image
+PAIRS_AT_ONCE = 1 << 20  # bounds memory in a crowded image
 _NEAR, _CORRECT = 0.1, 0.5  # the YOLOv1 paper's limits, section 4.2
 
 
@@ -39,7 +39,7 @@ def measure(found: Found, truths: LabelledBoxes, first_truth: int, groups: np.nd
     overlaps = Overlaps(np.zeros(count, np.int64), *np.zeros((4, count)))
     if not len(truths.boxes):
         return overlaps
-    ignored, step = truths.ignored, max(_PAIRS_AT_ONCE // len(truths.boxes), 1)
+    ignored, step = truths.ignored, max(PAIRS_AT_ONCE // len(truths.boxes), 1)
     for start in range(0, count, step):
         part = slice(start, start + step)
         boxes, class_ids = found.boxes[part], found.class_ids[part]

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from yolo_engine import ops
+from yolo_engine.evaluation import matching
 from yolo_engine.evaluation.matching import Found, LabelledBoxes, Overlaps
 
 _SURE = 0.5  # the least score at which a detection may be trusted over the labels
@@ -58,16 +59,19 @@ class Mistakes:
         rows = np.flatnonzero(self.false_alarms & (matches.overlaps.any >= matches.iou_threshold))
         missed = np.flatnonzero(self.misses)
         images, missed_images = matches.found_images[rows], matches.labelled_images[missed]
-        for image in np.intersect1d(images, missed_images).tolist():
-            objects = missed[slice(*np.searchsorted(missed_images, (image, image + 1)))]
-            own = rows[slice(*np.searchsorted(images, (image, image + 1)))]
-            boxes, class_ids = matches.labelled.boxes[objects], matches.labelled.class_ids[objects]
+        both = np.intersect1d(images, missed_images)
+        spans = (np.searchsorted(column, both + past) for column in (images, missed_images) for past in (0, 1))
+        for start, end, first, last in np.column_stack(list(spans)).tolist():
+            own, objects = rows[start:end], missed[first:last]
+            own = own[np.argsort(-matches.found.scores[own], kind="stable")]
+            step = max(matching.PAIRS_AT_ONCE // len(objects), 1)
             free = np.ones(len(objects), bool)
-            for row in own[np.argsort(-matches.found.scores[own], kind="stable")].tolist():
-                iou = ops.box_iou(matches.found.boxes[row, None], boxes)[0]
-                iou = iou * (free & (class_ids != matches.found.class_ids[row]))
-                if iou[best := iou.argmax()] >= matches.iou_threshold:
-                    taken[row], free[best] = objects[best], False
+            for part in (own[place : place + step] for place in range(0, len(own), step)):
+                iou = ops.box_iou(matches.found.boxes[part], matches.labelled.boxes[objects])
+                iou *= matches.found.class_ids[part, None] != matches.labelled.class_ids[objects]
+                for place in np.flatnonzero(iou.max(1) >= matches.iou_threshold).tolist():
+                    if (left := iou[place] * free)[best := left.argmax()] >= matches.iou_threshold:
+                        taken[part[place]], free[best] = objects[best], False
         return taken
 
     @cached_property

@@ -47,7 +47,7 @@ def read_labels(
         _read_file(image, index, True, None, collector)
     collector.problems += _other_formats(collector.missing)
     collector.problems += _shared_labels(images)
-    unmatched = labels_without_image(images)
+    unmatched = labels_without_image(images, collector.files)
     if top and collector.most_are_missing:
         unmatched = sorted({*unmatched, *misplaced_labels(collector.missing, top)})
     collector.note_unmatched(unmatched, _WHERE)

@@ -13,7 +13,7 @@ from yolo_engine.data.class_lists import class_list_in, class_list_near, unite_c
 from yolo_engine.data.dataset import Dataset, Splits
 from yolo_engine.data.descriptions import ClassList, Description, is_image_list, read_description
 from yolo_engine.data.formats.yolo_labels import read_labels
-from yolo_engine.data.label_files import find_label
+from yolo_engine.data.label_files import find_label, label_paths
 from yolo_engine.data.paths import Location, files_under, is_image, names_in, numbered_lines, originals, visible
 from yolo_engine.data.splits import split_folders, split_role, splits_for
 from yolo_engine.errors import InputError, notice
@@ -71,7 +71,9 @@ class _Layout:
     def _images(self, place: Path) -> list[str]:
         if place.is_dir():
             whole = self.source.suffix is None and place == self.top
-            return originals(self.source.files if whole else files_under(place), find_label)
+            known = set(self.source.by_suffix[".txt"] if self.source.suffix is None else ())  # quicker than asking
+            files = self.source.files if whole else files_under(place)
+            return originals(files, lambda image: not known.isdisjoint(label_paths(image)) or find_label(image))
         return [str(place)] if is_image(place.name) else self._read_list(place)
 
     def _read_list(self, path: Path) -> list[str]:
