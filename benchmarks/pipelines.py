@@ -16,11 +16,11 @@ def opencv(cfg, weights):
     return forward
 
 
-def pipeline(rows_of, size, conf):
+def pipeline(rows_of, size, conf, read=lambda path: cv2.imread(str(path))):
     """imread, blobFromImage, the network, a vectorised threshold and NMSBoxesBatched."""
 
     def detect(path):
-        image = cv2.imread(str(path))
+        image = read(path)
         blob = cv2.dnn.blobFromImage(image, 1 / 255, size, swapRB=True)
         rows = np.concatenate([part[part[:, 4] > conf] for part in rows_of(blob)])
         places, class_ids = np.nonzero(rows[:, 5:] > conf)

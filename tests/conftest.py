@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 from typing import NamedTuple
@@ -6,6 +7,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
+from tests.browser import launch
 from yolo_engine.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
@@ -41,6 +43,15 @@ def shared():
     if not (folder / "conformance").is_dir():
         pytest.skip("needs the models, data and recorded numbers in ../shared")
     return folder
+
+
+@pytest.fixture
+def browser(tmp_path_factory):
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not program:
+        pytest.skip("needs Chromium or Chrome")
+    with launch(program, tmp_path_factory.mktemp("profile")) as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -14,6 +15,12 @@ class InputError(ValueError):
 
 class GpuMemoryError(MemoryError):
     """The GPU is full. The message says what to lower."""
+
+
+def require_extra(feature: str, extra: str, *modules: str) -> None:
+    """Raise unless `modules`, which come with the package's `extra`, are installed."""
+    if missing := [module for module in modules if not find_spec(module)]:
+        raise InputError(f'{feature} needs {", ".join(missing)}; install with: pip install "yolo-engine[{extra}]"')
 
 
 def notice(message: str) -> None:

@@ -1,8 +1,4 @@
-import html
-import json
 import re
-import shutil
-import subprocess
 
 import pytest
 
@@ -11,9 +7,8 @@ from tests.evaluation.test_result_files import line
 
 NAMES = ["</script><img src=x onerror=document.title='broken'>", '猫 & "{{ 7 * 7 }}"']
 LEFT, RIGHT = [0, 0, 20, 20], [20, 0, 40, 20]
-# Works the page as a reader would, and leaves what it saw in the title.
-READER = """<script>
-addEventListener("load", async () => {
+# Works the page as a reader would, and returns what it saw.
+READER = """(() => {
   const visible = (selector) =>
     [...document.querySelectorAll(selector)].filter((each) => each.getBoundingClientRect().width);
   const look = () => ({
@@ -31,9 +26,8 @@ addEventListener("load", async () => {
   document.querySelectorAll("#classes thead button")[2].click();
   seen.sorted = visible("#classes tbody th").map((name) => name.textContent);
   seen.overflows = document.documentElement.scrollWidth > innerWidth;
-  document.title = JSON.stringify(seen);
-});
-</script>"""
+  return seen;
+})()"""
 
 
 @pytest.fixture
@@ -87,23 +81,9 @@ def test_many_images_give_a_bounded_page_that_still_shows_a_rare_class(cli, tmp_
     assert (text.count("<image "), "<b>129.jpg</b>" in text) == (100, True)
 
 
-def test_in_a_browser(report, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser:
-        pytest.skip("needs Chromium or Chrome")
-    page = write(tmp_path / "read.html", report[0].read_text(encoding="utf-8") + READER)
-    quiet = "--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-breakpad"
-    flags = "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND"
-    command = [
-        browser,
-        *quiet,
-        *flags,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--window-size=500,800",
-        "--dump-dom",
-    ]
-    dom = subprocess.run([*command, page.as_uri()], capture_output=True, encoding="utf-8", timeout=120).stdout
-    seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
+def test_in_a_browser(report, browser):
+    browser.open(report[0].as_uri(), width=500)
+    seen = browser.evaluate(READER)
 
     assert (seen["title"], seen["injected"], seen["overflows"]) == ("found.jsonl on set: mAP 37.5%", 0, False)
     assert seen["all"]["pictures"] == ["b<i>.jpg", "c.jpg", "d.jpg"]

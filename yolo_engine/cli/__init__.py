@@ -17,7 +17,7 @@ from yolo_engine.errors import GpuMemoryError, InputError, printable
 
 COMMANDS = (
     "detect", "eval", "anchors", "check", "train", "new", "info", "export", "calibrate", "bench", "doctor",
-    "detector", "partial",
+    "serve", "detector", "partial",
 )  # fmt: skip
 _UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
 

@@ -72,9 +72,10 @@ class BoxOptions(OptionGroup):
     best_in_cell: Annotated[bool, Option("--best-in-cell", help="Keep only the best box of a cell.")] = False
 
     def arguments(self, names: Sequence[str]) -> dict[str, Any]:
-        """The options as keywords of a detector's call. Commas part classes, unless they belong to one of `names`."""
-        lists = ([text] if text in names else text.split(",") for text in self.classes or ())
-        return vars(self) | {"classes": [name.strip() for listed in lists for name in listed] or None}
+        """The options as keywords of a detector's call."""
+        from yolo_engine.inference.names import split_classes
+
+        return vars(self) | {"classes": split_classes(self.classes, names)}
 
 
 @dataclass

@@ -31,6 +31,12 @@ def class_names(architecture: Architecture, names: Names | None) -> tuple[str, .
     return tuple(listed)
 
 
+def split_classes(texts: Iterable[str] | None, names: Sequence[str]) -> list[str] | None:
+    """The classes in what a user typed. Commas part them, unless they belong to one of `names`."""
+    lists = ([text] if text in names else text.split(",") for text in texts or ())
+    return [name.strip() for listed in lists for name in listed] or None
+
+
 def class_mask(names: Sequence[str], classes: Classes) -> np.ndarray | None:
     """True for each class that is picked. Text is a name or, where no class has that name, an id."""
     if classes is None:
