@@ -94,12 +94,17 @@ def openmp_flags(temp: Path) -> list[str]:
 
 def build_cpu(target: Path, temp: Path) -> None:
     openmp, folder = openmp_flags(temp), Path("csrc/cpu")
-    once = [folder / "bindings.cpp", folder / "net/bindings.cpp", folder / "net/team.cpp"]
+    once = [
+        folder / "bindings.cpp",
+        folder / "net/bindings.cpp",
+        folder / "net/team.cpp",
+        folder / "train/bindings.cpp",
+    ]
     commands = {temp / f"{n}.o": compile_bindings(source, temp / f"{n}.o", *openmp) for n, source in enumerate(once)}
     for name, flags in INSTRUCTION_SETS.get(platform.machine().lower(), {"baseline": []}).items():
         for source in sorted(set(folder.rglob("*.cpp")) - set(once)):
             output = temp / f"{source.parent.name}.{source.stem}.{name}.o"
-            own = NETWORK_FLAGS if source.parent.name == "net" else openmp
+            own = {"net": NETWORK_FLAGS, "train": NETWORK_FLAGS + openmp}.get(source.parent.name, openmp)
             commands[output] = [*compiler(), *own, *flags, f"-DYOLO_ISA={name}", "-c", source, "-o", output]
     run_all(list(commands.values()))
     link(list(commands), target, "-pthread", *openmp)

@@ -10,6 +10,7 @@
 
 #include "arrays.h"
 #include "net/bindings.h"
+#include "train/bindings.h"
 
 namespace yolo {
 
@@ -219,6 +220,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("instruction_sets", yolo::instruction_sets);
   module.def("select", yolo::select);
   yolo::net::bind(module, yolo::kernels);
+  yolo::train::bind(module, yolo::kernels);
 #ifdef _OPENMP
   module.def("default_threads", [] { return omp_get_max_threads(); });
 #else

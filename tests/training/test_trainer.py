@@ -97,7 +97,6 @@ def test_the_average_stands_in_only_while_it_is_applied(shapes):
 @pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
 def test_mixed_precision_follows_full_precision(shapes, precision, monkeypatch):
     """On a CPU, which takes the same path through autocast and the scaler as a GPU."""
-    monkeypatch.setattr("yolo_engine.training.cpu.use_quick_layers", lambda network: None)
     full = make_trainer(shapes, net="optimizer=adamw")
     monkeypatch.setattr("yolo_engine.training.trainer._autocast_dtype", lambda device: precision)
     mixed = make_trainer(shapes, net="optimizer=adamw")

@@ -23,14 +23,14 @@ class Layer[Spec: darknet.Layer](nn.Module):
         """Take the values from which training starts."""
 
     def freeze(self) -> None:
-        """Stop learning for good: no gradients, fixed statistics, and batch norm folded into a copy of the kernel.
+        """Stop learning for good: no gradients, fixed statistics, and batch norm folded into a copy of the weights.
 
         The stored arrays stay as they are, so the network can still be saved and loaded.
         """
         self.requires_grad_(False)
 
     def fuse(self) -> None:
-        """Fold batch norm into the kernel itself, which loses the stored arrays."""
+        """Fold batch norm into the weights themselves, which loses the stored arrays."""
 
     def extra_repr(self) -> str:
         return f"{self.spec.detail} -> {self.spec.shape}".lstrip()

@@ -160,14 +160,14 @@ class Network(nn.Module):
         darknet.write_weights(self.architecture, path, header, values)
 
     def fuse(self) -> Network:
-        """Turn this network into one for inference only, with batch norm folded into the kernels, and return it."""
+        """Turn this network into one for inference only, with batch norm folded into the weights, and return it."""
         for layer in self.layers:
             layer.fuse()
         self._fused = True
         return self.eval().requires_grad_(False)
 
     def fused(self) -> Network:
-        """A copy for inference only, with batch norm folded into the kernels. This network stays as it is."""
+        """A copy for inference only, with batch norm folded into the weights. This network stays as it is."""
         return copy.deepcopy(self, {id(spec): spec for spec in (self.architecture, *self.architecture.layers)}).fuse()
 
     def _refuse_if_fused(self, verb: str) -> None:

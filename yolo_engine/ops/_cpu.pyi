@@ -3,6 +3,7 @@ from collections.abc import Callable, Sequence
 from numpy import ndarray
 
 _Size = tuple[int, int]
+_Norm = tuple[ndarray, ndarray, ndarray, float, float]  # scale, bias, the batch's statistics, epsilon and slope
 _Threads = Callable[[], int]
 
 class Program:
@@ -67,3 +68,23 @@ def augment(
     fill: Sequence[float] | None,
     /,
 ) -> None: ...
+
+has_openmp: bool
+
+def convolve(method: str, x: ndarray, weights: ndarray, stride: int, y: ndarray, threads: int, /) -> None: ...
+def convolve_backward(
+    method: str,
+    x: ndarray,
+    weights: ndarray,
+    stride: int,
+    d_y: ndarray,
+    d_x: ndarray | None,
+    d_weights: ndarray | None,
+    threads: int,
+    /,
+) -> None: ...
+def normalize(x: ndarray, norm: _Norm, y: ndarray, threads: int, /) -> None: ...
+def normalize_backward(
+    x: ndarray, norm: _Norm, d_y: ndarray, d_x: ndarray, d_scale: ndarray, d_bias: ndarray, threads: int, /
+) -> None: ...
+def dropout(x: ndarray, probability: float, seed: int, y: ndarray, threads: int, /) -> None: ...

@@ -16,6 +16,7 @@ from yolo_engine.nn import Network
 from yolo_engine.runtimes.tf32 import without_tf32
 from yolo_engine.training import cpu
 from yolo_engine.training.checkpoint import Tensors
+from yolo_engine.training.cpu_layers import use_cpu_kernels
 from yolo_engine.training.data import RunData
 from yolo_engine.training.losses import PARTS, TrueBoxes
 from yolo_engine.training.optimizer import Average, Optimizer, copy_into, freeze, named_arrays
@@ -58,8 +59,9 @@ class Trainer:
 
     def _prepare_network(self) -> None:
         if self.team.device.type == "cpu":
-            cpu.keep_freed_memory()
-            cpu.use_quick_layers(self.network)
+            layers, images = self.network.architecture.layers, len(self._mini_batches[0])
+            cpu.keep_freed_memory(sum(16 * images * layer.shape.size + 48 * layer.floats for layer in layers))
+            use_cpu_kernels(self.network)
         else:
             torch.backends.cudnn.benchmark = True
         self.network.to(self.team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]

@@ -71,7 +71,7 @@ class Layer:
 
     @property
     def flops(self) -> int:
-        """Multiplications and additions with kernel weights, for one image."""
+        """Multiplications and additions with weights, for one image."""
         return 0
 
     @property
