@@ -23,6 +23,7 @@ from yolo_engine.training.history import History
 from yolo_engine.training.recipe import NEVER, Recipe
 
 DRAW = History.draw
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -236,6 +237,23 @@ def test_a_flag_trains_on_everything(unsplit, tmp_path):
 def test_a_script_with_no_main_guard_trains_once(shapes, tmp_path):
     call = f"yolo_engine.train({str(write_cfg(tmp_path))!r}, {str(shapes)!r}, until=1, device='cpu').step"
     (tmp_path / "script.py").write_text(f"import yolo_engine\nprint({call})\n")
-    environment = os.environ | {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(Path(yolo_engine.__file__).parents[1])}
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "script.py"], env=environment, capture_output=True, text=True, timeout=180)
     assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr
+
+
+def test_the_command_ends_with_nothing_but_its_own_lines(shapes, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "yolo_engine",
+        "train",
+        write_cfg(tmp_path),
+        shapes,
+        "--until",
+        "1",
+        "--device",
+        "cpu",
+    ]
+    done = subprocess.run([*command, "--out", tmp_path / "run"], cwd=ROOT, capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0 and done.stderr.splitlines()[-1].startswith("Training"), done.stderr

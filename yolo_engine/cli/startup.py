@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,8 @@ _UNCHECKED = OptionInfo()
 def collect_less() -> None:
     """Spare the garbage collector its passes over the libraries as they load, and a last one at exit."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    # Triton, which torch's optimisers import, prints every object that the last collection has not freed.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
 
 
 class Command(TyperCommand):
