@@ -7,13 +7,17 @@ from yolo_engine.errors import InputError
 
 if TYPE_CHECKING:
     from yolo_engine import ops
-    from yolo_engine.inference import Detections, Detector
+    from yolo_engine.inference import Classification, Classifier, Detections, Detector
     from yolo_engine.nn import Network
     from yolo_engine.training.api import train
 
-__all__ = ["Detections", "Detector", "InputError", "Network", "ops", "train"]
+__all__ = ["Classification", "Classifier", "Detections", "Detector", "InputError", "Network", "ops", "train"]
 
-_HOMES = {"Detections": "inference", "Detector": "inference", "Network": "nn", "train": "training.api"}
+_HOMES = {
+    **dict.fromkeys(("Classification", "Classifier", "Detections", "Detector"), "inference"),
+    "Network": "nn",
+    "train": "training.api",
+}
 
 
 def __getattr__(name: str) -> Any:

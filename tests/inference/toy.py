@@ -44,3 +44,11 @@ def picture(column=1, row=2, color=(255, 0, 0), cell=(8, 8)):
     pixels = np.zeros((4, height, 4, width, 3), np.uint8)
     pixels[row, height // 4 : -height // 4, column, width // 4 : -width // 4] = color
     return pixels.reshape(4 * height, 4 * width, 3)
+
+
+def write_classifier(folder):
+    """Write colours.cfg, .weights and .names: a softmax over the mean of red, green and blue."""
+    (folder / "colours.weights").write_bytes(np.array([0, 2, 0, 0, 0], "<i4").tobytes())
+    (folder / "colours.names").write_text("red\ngreen\nblue\n")
+    (folder / "colours.cfg").write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[avgpool]\n[softmax]\n[cost]\n")
+    return folder / "colours.cfg"

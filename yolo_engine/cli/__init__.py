@@ -4,6 +4,7 @@ import io
 import logging
 import re
 import sys
+import warnings
 from contextlib import redirect_stdout
 from importlib import import_module
 from itertools import takewhile
@@ -16,9 +17,10 @@ from yolo_engine.cli.startup import Command, Group, collect_less
 from yolo_engine.errors import GpuMemoryError, InputError, printable
 
 COMMANDS = (
-    "detect", "eval", "anchors", "check", "train", "new", "info", "export", "calibrate", "bench", "doctor",
-    "serve", "detector", "partial",
+    "detect", "classify", "eval", "anchors", "check", "train", "new", "info", "export", "calibrate", "bench", "doctor",
+    "serve", "detector", "classifier", "partial",
 )  # fmt: skip
+_DARKNET = ("detector", "classifier")
 _UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
@@ -58,20 +60,20 @@ def _app() -> typer.Typer:
     )
     for name in COMMANDS:
         # Darknet's flags have one dash, so Typer must leave them alone.
-        module, settings = ("darknet", _UNPARSED) if name == "detector" else (name, None)
-        app.command(name, cls=Command, context_settings=settings)(
-            with_groups(import_module(f"{__name__}.{module}").run)
-        )
+        module, function, settings = ("darknet", name, _UNPARSED) if name in _DARKNET else (name, "run", None)
+        command = getattr(import_module(f"{__name__}.{module}"), function)
+        app.command(name, cls=Command, context_settings=settings)(with_groups(command))
     return app
 
 
 def _refuse_darknet_flags(arguments: list[str]) -> None:
     """Typer would read `-thresh` as the six options -t, -h, -r and so on."""
-    if arguments[:1] != ["detector"]:
+    if not (arguments and arguments[0] in _DARKNET):
         for argument in takewhile("--".__ne__, arguments):
             if re.fullmatch(r"-[a-z][a-z_]+", argument):
                 raise InputError(
-                    f"options here have two dashes; Darknet's flags, such as {argument}, go with `detector`"
+                    f"options here have two dashes; Darknet's flags, such as {argument}, go with its own commands,"
+                    " `detector` and `classifier`"
                 )
 
 
@@ -85,7 +87,8 @@ def main(args: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _refuse_darknet_flags(sys.argv[1:] if args is None else args)
-        with redirect_stdout(_PlainText(sys.stdout)):  # type: ignore[type-var]
+        with redirect_stdout(_PlainText(sys.stdout)), warnings.catch_warnings():  # type: ignore[type-var]
+            warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # we have a limit of our own
             _app()(args, prog_name="yolo-engine")
     except (InputError, GpuMemoryError, OSError) as error:
         named = isinstance(error, OSError) and error.filename

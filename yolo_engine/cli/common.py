@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from yolo_engine.errors import InputError, printable
+from yolo_engine.errors import InputError, notice, printable
 from yolo_engine.files import PathLike, is_stdout
 from yolo_engine.media.feeds import refuse_url
 from yolo_engine.writing import check_output, json_kind, text_output
@@ -21,6 +21,13 @@ class Fit(StrEnum):
 
 
 Cfg = Annotated[str, typer.Argument(metavar="CFG", help="A .cfg file, a run's folder, or a name such as yolov3.")]
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SOURCE]...",
+        help="Images, videos, folders, patterns, stream URLs or camera numbers. By default a sample photograph.",
+    ),
+]
 Data = Annotated[
     Path,
     typer.Argument(
@@ -54,6 +61,13 @@ Json = Annotated[
         "--json", metavar="FILE", help="Write the result as JSON; - is standard output.", callback=checked_json
     ),
 ]
+
+
+def conclude(skipped: Sized, sources: int) -> None:
+    """Exit with status 1 if any of the sources were skipped."""
+    if skipped:
+        notice(f"{len(skipped)} of {sources} sources could not be done in full")
+        raise typer.Exit(1)
 
 
 def parse_size(text: str | None, option: str = "--size") -> tuple[int, int] | None:

@@ -1,26 +1,19 @@
 """The `detect` command."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Json
+from yolo_engine.cli.common import Cfg, Json, Sources, conclude
 from yolo_engine.cli.options import BoxOptions, ModelOptions, TileOptions
 from yolo_engine.errors import InputError, notice
 
 
 def run(
     cfg: Cfg,
-    sources: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[SOURCE]...",
-            help="Images, videos, folders, patterns, stream URLs or camera numbers. By default a sample photograph.",
-        ),
-    ] = None,
+    sources: Sources = None,
     *,
     model: ModelOptions,
     boxes: BoxOptions,
@@ -52,8 +45,6 @@ def run(
     crops: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each object as a picture of its own.")] = None,
 ) -> None:
     """Find objects in images and videos, list them and draw them."""
-    from PIL.Image import DecompressionBombWarning
-
     from yolo_engine import pipeline
     from yolo_engine.distributed import join_team
     from yolo_engine.inference import Detections
@@ -62,8 +53,7 @@ def run(
     from yolo_engine.pipeline import pictures, text
     from yolo_engine.pipeline.driver import is_live
 
-    warnings.simplefilter("ignore", DecompressionBombWarning)  # we hold images to a limit of our own
-    model.weights, sources = _split_weights(model.weights, sources or [])
+    sources = model.take_weights(sources or [])
     if str(result_json) == "-":
         raise InputError("--result-json takes the name of a file; for standard output, use --json -")
     if json_target and result_json and Path(json_target).resolve() == result_json.resolve():
@@ -97,9 +87,7 @@ def run(
             partial(detector.stream, clip=False, **options), found, sinks, skips,
             picture_sinks=picture_sinks, team=team, every_frame=every_frame, reconnect=reconnect,
         )  # fmt: skip
-    if skips:
-        notice(f"{len(skips)} of {len(found)} sources could not be done in full")
-        raise typer.Exit(1)
+    conclude(skips, len(found))
 
 
 def _demonstrated(cfg: str, model: ModelOptions) -> str:
@@ -116,12 +104,3 @@ def _demonstrated(cfg: str, model: ModelOptions) -> str:
     how = "name a picture of your own after CFG, which downloads them" if known.urls else "train it"
     notice(f"Showing the included yolov1-nano, as the weights of {known.name} are not here. For the full model, {how}.")
     return str(zoo.BUNDLED / "cfg/yolov1-nano.cfg")
-
-
-def _split_weights(weights: Path | None, sources: list[str]) -> tuple[Path | None, list[str]]:
-    """Darknet's order is `detect CFG WEIGHTS IMAGE`. Skipping that file as no image would run other weights."""
-    if not sources or not sources[0].lower().endswith(".weights"):
-        return weights, sources
-    if weights:
-        raise InputError("the weights are given twice; give them either after CFG or with --weights")
-    return Path(sources[0]), sources[1:]

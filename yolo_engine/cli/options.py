@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 from typer import Option
 
 from yolo_engine.cli.common import Device, Fit, Half, Int8, Names, RuntimeName, Size, Weights, parse_size
+from yolo_engine.errors import InputError
 from yolo_engine.media.feeds import refuse_url
 
 if TYPE_CHECKING:
-    from yolo_engine.inference import Detector
+    from yolo_engine.inference import Classifier, Detector
 
 
 @dataclass
@@ -39,6 +40,15 @@ class ModelFiles(OptionGroup):
         """The options as keywords of `Detector`."""
         return vars(self) | {"size": parse_size(self.size)}
 
+    def take_weights(self, sources: list[str]) -> list[str]:
+        """Darknet's order is CFG WEIGHTS IMAGE. Skipping that file as no image would run other weights."""
+        if not sources or not sources[0].lower().endswith(".weights"):
+            return sources
+        if self.weights:
+            raise InputError("the weights are given twice; give them either after CFG or with --weights")
+        self.weights = Path(sources[0])
+        return sources[1:]
+
     def detector(self, cfg: str | Path, **overrides: Any) -> Detector:
         from yolo_engine.inference import Detector
 
@@ -57,6 +67,23 @@ class ModelOptions(ModelFiles):
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"fit": self.fit and self.fit.value}
+
+
+@dataclass
+class ClassifierOptions(ModelFiles):
+    """Which classifier is meant, and how it is run."""
+
+    fit: Annotated[
+        str | None, Option(metavar="crop|letterbox|stretch", help="How images are resized. By default crop.")
+    ] = None
+    device: Device = None
+    runtime: RuntimeName = None
+    half: Half = False
+
+    def classifier(self, cfg: str | Path, **overrides: Any) -> Classifier:
+        from yolo_engine.inference import Classifier
+
+        return Classifier(cfg, **self.arguments() | overrides)
 
 
 @dataclass

@@ -124,6 +124,12 @@ class Architecture:
         return self.heads[-1].classes if self.heads else 0
 
     @property
+    def class_scores(self) -> int:
+        """The classes that a classifier scores: 0 for a detector, and for a backbone, which ends in a feature map."""
+        shape = self.layers[-1].shape
+        return 0 if self.heads or shape.size > shape.channels else shape.channels
+
+    @property
     def diou_beta(self) -> float | None:
         """The exponent of DIoU-NMS, or None for plain NMS. As in Darknet, the last head decides."""
         return self.head_layers[-1].diou_beta if self.heads else None

@@ -1,6 +1,7 @@
 """The `key=value` grammar of .cfg and .data files, and .names files."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -86,6 +87,17 @@ class Section:
         if later := self._overruled.pop(key, None):
             notice(f"{self.path}:{later.line}: {key}={later.value} is ignored, as line {line} sets {key}={value}")
         return value
+
+    def file(self, key: str) -> Path:
+        """An existing file: from the working folder, as in Darknet, or else from this file's or the one above it.
+
+        Failing those, a file of the same name beside this one serves, so that a model's folder can be moved.
+        """
+        written, folder = Path(self.text(key).replace("\\", "/")), self.path.parent
+        for place in (written, folder / written, folder / ".." / written, folder / written.name):
+            if os.path.isfile(place):  # noqa: PTH113
+                return place
+        raise self.error(f"cannot find {written}, from the working folder or beside {self.path.name}", key)
 
     def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
         """One of `choices`."""

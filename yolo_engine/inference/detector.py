@@ -1,30 +1,25 @@
 """A model, ready to find objects."""
 
 import copy
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from yolo_engine import ops, zoo
 from yolo_engine.darknet import Architecture
-from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 from yolo_engine.inference.detections import Detections
-from yolo_engine.inference.names import Classes, Names, class_mask, class_names
+from yolo_engine.inference.model import Model, wrong_kind
+from yolo_engine.inference.names import Classes, Names, class_mask
 from yolo_engine.inference.streaming import ErrorHandler, Frame, Images, stream_through
 from yolo_engine.media.images import ImageSource
 from yolo_engine.runtimes.base import Runtime, Selection, both_sides
-from yolo_engine.runtimes.table import open_runtime
 
 if TYPE_CHECKING:
     import torch
-
-    from yolo_engine.nn import Network
 
 
 class Request(NamedTuple):
@@ -35,7 +30,7 @@ class Request(NamedTuple):
     keep_images: bool
 
 
-class Detector:
+class Detector(Model):
     """Finds objects with a Darknet model. One detector may be called from several threads at once.
 
     cfg      a .cfg file, a training run's folder, or the name of a bundled model
@@ -49,9 +44,7 @@ class Detector:
     int8     a file that `calibrate` wrote: run on the CPU in 8-bit integers, faster and a little less accurate
     """
 
-    _runtime: Runtime
-    weights: Path | None = None  # the file that was loaded
-    files: list[Path]  # all that were read, whether given or found, which no output may replace
+    FITS = ("stretch", "letterbox")
 
     def __init__(
         self,
@@ -67,50 +60,12 @@ class Detector:
         int8: PathLike | None = None,
     ) -> None:
         architecture = zoo.find_architecture(cfg, weights, both_sides(size))
-        self._describe(architecture, zoo.find_names(architecture, weights) if names is None else names, fit)
-        weights = zoo.find_weights(self.architecture) if weights is None else weights
-        self.weights = Path(weights)
-        self.files += [self.weights, *([Path(int8)] if int8 else [])]
-        self._runtime = open_runtime(
-            self.architecture,
-            self.weights,
-            letterbox=self.fit == "letterbox",
-            name=runtime,
-            device=device,
-            half=half,
-            int8=None if int8 is None else Path(int8),
-        )
+        self._open(architecture, weights, names, fit, device, half, runtime, int8)
 
-    @classmethod
-    def from_network(
-        cls, network: Network, *, names: Names | None = None, fit: str | None = None, half: bool = False
-    ) -> Detector:
-        """A detector with a copy of `network` as it is now, on the same device. The network is left untouched."""
-        from yolo_engine.runtimes.on_torch import runtime_for
-
-        detector = cls.__new__(cls)
-        detector._describe(network.architecture, names, fit)
-        detector._runtime = runtime_for(network.fused(), detector.fit == "letterbox", half)
-        return detector
-
-    def _describe(self, architecture: Architecture, names: Names | None, fit: str | None) -> None:
+    def _accept(self, architecture: Architecture) -> str:
         if not architecture.heads:
-            raise InputError(
-                f"{architecture.path} has no [yolo], [region] or [detection] section, so it cannot find objects; "
-                "run a classifier or a backbone with yolo_engine.Network"
-            )
-        if fit not in (None, "stretch", "letterbox"):
-            raise InputError(f"fit is 'stretch' or 'letterbox', not {fit!r}")
-        self.architecture = architecture
-        self.fit = fit or ("letterbox" if architecture.letterbox else "stretch")
-        names = zoo.find_names(architecture) if names is None else names
-        self.names = class_names(architecture, names)
-        self.files = [architecture.path, *([Path(names)] if isinstance(names, str | os.PathLike) else [])]
-
-    @property
-    def runtime(self) -> str:
-        """What runs the network: "native" or "torch"."""
-        return self._runtime.name
+            raise wrong_kind(architecture, "find objects")
+        return "letterbox" if architecture.letterbox else "stretch"
 
     def __call__(
         self,
@@ -212,7 +167,3 @@ class Detector:
             ops.batched_nms(fractions, found.scores, rivals, selection.iou, diou_beta=beta, max_detections=cap)
         ]
         return found.clipped() if selection.clip else found
-
-    def __repr__(self) -> str:
-        shape = self.architecture.input
-        return f"<Detector {self.architecture.path.name}: {shape.width} x {shape.height}, {len(self.names)} classes>"

@@ -16,16 +16,17 @@ Classes = Iterable[str | int] | str | int | None
 
 def class_names(architecture: Architecture, names: Names | None) -> tuple[str, ...]:
     """The given names, or else the class numbers."""
+    count = architecture.classes or architecture.class_scores
     if names is None:
-        return tuple(map(str, range(architecture.classes)))
+        return tuple(map(str, range(count)))
     if isinstance(names, Mapping):
         if set(names) != set(range(len(names))):
-            raise InputError(f"the keys of names must be the class ids, 0 to {architecture.classes - 1}")
+            raise InputError(f"the keys of names must be the class ids, 0 to {count - 1}")
         names = [names[class_id] for class_id in range(len(names))]
     origin, listed = (names, read_names(names)) if isinstance(names, str | os.PathLike) else ("names", names)
-    if len(listed) != architecture.classes:
+    if len(listed) != count:
         raise InputError(
-            f"{origin} lists {len(listed)} names, but {architecture.path} has {architecture.classes} classes; "
+            f"{origin} lists {len(listed)} names, but {architecture.path} has {count} classes; "
             "give the names that the model was trained with, one for each class"
         )
     return tuple(listed)

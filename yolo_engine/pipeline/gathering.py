@@ -10,10 +10,11 @@ import numpy as np
 
 from yolo_engine.distributed import Team
 from yolo_engine.errors import InputError
-from yolo_engine.inference import Detections
+from yolo_engine.inference import Classification, Detections
 from yolo_engine.pipeline.reading import Failure, Item, Result
 
-_RESULT_TYPES: dict[str, Any] = {"Detections": Detections}  # dataclasses of arrays and plain values
+_RESULT_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (Classification, Detections)}
+"""Dataclasses of arrays and plain values."""
 
 
 def gather(items: Iterable[Item], sources: Sequence[Any], team: Team) -> Iterator[Item]:

@@ -30,7 +30,7 @@ def listing() -> Iterator[Write]:
 
 @contextmanager
 def json_lines(path: PathLike, inputs: Iterable[PathLike], live: bool) -> Iterator[Write]:
-    with text_output(path, json_kind("source", "frame"), inputs, live=live) as write:
+    with text_output(path, json_kind("source", "frame", "detections"), inputs, live=live) as write:
         yield lambda result: write(json.dumps(result.found.clipped().to_json(), allow_nan=False) + "\n")
 
 
@@ -58,7 +58,7 @@ def frame_rate() -> Iterator[Write]:
 
 
 @contextmanager
-def progress(sources: Sequence[Source]) -> Iterator[Write]:
+def progress(sources: Sequence[Source], title: str = "Detecting") -> Iterator[Write]:
     """On a terminal, show a bar for the sources and one for the frames of a video, each with its speed."""
     if not sys.stderr.isatty() or (len(sources) == 1 and not is_video(sources[0])):  # Rich is slow to import
         yield lambda _: None
@@ -66,7 +66,7 @@ def progress(sources: Sequence[Source]) -> Iterator[Write]:
     from rich.progress import MofNCompleteColumn, TextColumn
 
     with progress_bar(MofNCompleteColumn(), TextColumn("{task.fields[speed]}")) as bar:
-        overall = bar.add_task("Detecting", total=len(sources), visible=len(sources) > 1, speed="")
+        overall = bar.add_task(title, total=len(sources), visible=len(sources) > 1, speed="")
         frames = bar.add_task("", visible=False, speed="")
         video, began, count = None, time.monotonic(), 0
 

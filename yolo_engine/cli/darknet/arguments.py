@@ -1,4 +1,4 @@
-"""Reading the arguments after `detector`, whose flags have one dash and may stand anywhere."""
+"""Reading the arguments after `detector` or `classifier`, whose flags have one dash and may stand anywhere."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -34,12 +34,13 @@ _VALUES = {
     "-num_of_clusters": _COUNT,
     "-width": _COUNT,
     "-height": _COUNT,
+    "-t": _COUNT,
     "-c": _INDEX,
     "-i": _GPU,
     "-gpus": _GPU,
 }
 _EVERYWHERE = "-i -nogpu -dont_show"
-_COMMANDS = {  # the operands, and the flags
+_DETECTOR = {  # the operands, and the flags
     "test": ("DATA CFG WEIGHTS [IMAGE]", "-thresh -ext_output -letter_box -save_labels -out"),
     "demo": ("DATA CFG WEIGHTS [VIDEO]", "-c -thresh -ext_output -letter_box -out_filename -json_file_output"),
     "valid": ("DATA CFG WEIGHTS", "-out -letter_box"),
@@ -47,6 +48,7 @@ _COMMANDS = {  # the operands, and the flags
     "train": ("DATA CFG [WEIGHTS]", "-clear -map -gpus"),
     "calc_anchors": ("DATA", "-num_of_clusters -width -height"),
 }
+_COMMANDS = {"detector": _DETECTOR, "classifier": {"predict": ("DATA CFG WEIGHTS [IMAGE]", "-t -letter_box")}}
 _INSTEAD = {
     "-show": "`yolo-engine anchors --plot` draws the clusters",
     "-show_imgs": "every run draws a batch beside its weights",
@@ -72,34 +74,36 @@ class Arguments(NamedTuple):
         return "cpu" if "-nogpu" in self.flags else None if gpu is None else f"cuda:{gpu}"
 
 
-def usage(*commands: str) -> str:
+def usage(family: str, *commands: str) -> str:
     """A line for each command, by default for all."""
 
     def line(command: str) -> str:
-        operands, flags = _COMMANDS[command]
+        operands, flags = _COMMANDS[family][command]
         shown = (f"[{flag} {_VALUES[flag].metavar}]" if flag in _VALUES else f"[{flag}]" for flag in flags.split())
-        return f"  yolo-engine detector {command} {operands} {' '.join(shown)}"
+        return f"  yolo-engine {family} {command} {operands} {' '.join(shown)}"
 
-    return "\n".join(["Usage:", *map(line, commands or _COMMANDS), "Each takes -i N, -nogpu and -dont_show too."])
+    lines = map(line, commands or _COMMANDS[family])
+    return "\n".join(["Usage:", *lines, "Each takes -i N, -nogpu and -dont_show too."])
 
 
-def parse(arguments: Sequence[str]) -> Arguments:
+def parse(family: str, arguments: Sequence[str]) -> Arguments:
     """Raises `InputError`, naming the argument, for whatever cannot be honoured."""
     refuse_url(*arguments[:1])
-    if not arguments or arguments[0] not in _COMMANDS:
+    if not arguments or arguments[0] not in _COMMANDS[family]:
         raise InputError(
-            f"detector {f'has no command {arguments[0]!r}' if arguments else 'needs a command'}\n{usage()}"
+            f"{family} {f'has no command {arguments[0]!r}' if arguments else 'needs a command'}\n{usage(family)}"
         )
     command, rest = arguments[0], iter(arguments[1:])
-    wanted, known = _COMMANDS[command][0].split(), f"{_COMMANDS[command][1]} {_EVERYWHERE}".split()
+    wanted, own = map(str.split, _COMMANDS[family][command])
+    known = [*own, *_EVERYWHERE.split()]
     operands: list[str] = []
     flags: dict[str, Any] = {}
     for argument in rest:
         if not argument.startswith("-"):
             operands.append(argument)
         elif argument not in known:
-            advice = f"; {_INSTEAD[argument]}" if argument in _INSTEAD else f"\n{usage(command)}"
-            raise InputError(f"detector {command} does not support {argument}{advice}")
+            advice = f"; {_INSTEAD[argument]}" if argument in _INSTEAD else f"\n{usage(family, command)}"
+            raise InputError(f"{family} {command} does not support {argument}{advice}")
         else:
             flags.setdefault(
                 argument, _value(argument, next(rest, "")) if argument in _VALUES else True
@@ -107,7 +111,7 @@ def parse(arguments: Sequence[str]) -> Arguments:
     refuse_url(*(operands[:3] if command == "demo" else operands))
     if not sum(not name.startswith("[") for name in wanted) <= len(operands) <= len(wanted):
         given = " ".join(redact(argument) if "://" in argument else argument for argument in operands)
-        raise InputError(f"detector {command} takes {' '.join(wanted)}, not: {given or 'nothing'}")
+        raise InputError(f"{family} {command} takes {' '.join(wanted)}, not: {given or 'nothing'}")
     return Arguments(command, operands, flags)
 
 

@@ -1,7 +1,5 @@
 """`detector test` and `detector demo`."""
 
-import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,7 +10,8 @@ from yolo_engine import pipeline
 from yolo_engine.cli.darknet.arguments import THRESH, Arguments
 from yolo_engine.cli.darknet.operands import open_detector
 from yolo_engine.cli.darknet.printing import detection_lines
-from yolo_engine.errors import InputError, notice, printable
+from yolo_engine.cli.darknet.prompting import answer_each
+from yolo_engine.errors import InputError, notice
 from yolo_engine.inference import Detector
 from yolo_engine.inference.outputs import label_path, write_labels
 from yolo_engine.media.gallery import ANNOTATED, save_annotated
@@ -26,18 +25,10 @@ _PICTURE = Path("predictions.jpg")
 
 
 def run_test(arguments: Arguments, skips: Skips) -> None:
-    given, flags, detector = arguments.operands[3:], arguments.flags, open_detector(arguments)
-    stream, began = _stream(arguments, detector), 0.0
-
-    def items() -> Iterator[pipeline.Item]:
-        nonlocal began
-        for path in given or _prompted_paths():
-            began = time.perf_counter()
-            yield from pipeline.image_results(stream, [path], keep_images=True)
+    flags, detector = arguments.flags, open_detector(arguments)
 
     def answer(result: Result) -> None:
         found, path = result.found, Path(str(result.source))
-        print(f"{printable(found.source)}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds.")
         try:
             check_output(_PICTURE, ANNOTATED, [path])
             save_annotated(found.clipped().draw(), _PICTURE, path, named=True)
@@ -49,7 +40,7 @@ def run_test(arguments: Arguments, skips: Skips) -> None:
             print(line)
 
     sinks: list[Sink] = [nullcontext(answer), *_json_sinks(arguments, "-out", detector)]
-    pipeline.consume(items(), sinks, skips, len(given))
+    answer_each(_stream(arguments, detector), arguments.operands[3:], sinks, skips, keep_images=True)
 
 
 def run_demo(arguments: Arguments, skips: Skips) -> None:
@@ -65,16 +56,6 @@ def run_demo(arguments: Arguments, skips: Skips) -> None:
     sinks = [*_json_sinks(arguments, "-json_file_output", detector, is_live(sources)), _frames("-ext_output" in flags)]
     drawn = [pictures.annotated(Path(out), sources, skips)] if out else []
     pipeline.run(_stream(arguments, detector), sources, sinks, skips, picture_sinks=drawn)
-
-
-def _prompted_paths() -> Iterator[str]:
-    """One at a time, until the input ends. The prompt tells a script that the last answer is whole."""
-    while True:
-        print("Enter Image Path: ", end="", flush=True)
-        if not (line := sys.stdin and sys.stdin.buffer.readline()):
-            return print()
-        if path := os.fsdecode(line).strip("\ufeff \t\r\n"):
-            yield path
 
 
 def _stream(arguments: Arguments, detector: Detector) -> Stream:

@@ -1,14 +1,14 @@
-"""What the DATA, CFG and WEIGHTS of a `detector` command line stand for."""
+"""What the DATA, CFG and WEIGHTS of Darknet's command lines stand for."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from yolo_engine.cli.darknet.arguments import Arguments
 from yolo_engine.errors import InputError, notice
 
 if TYPE_CHECKING:
     from yolo_engine.darknet import Section
-    from yolo_engine.inference import Detector
+    from yolo_engine.inference import Classifier, Detector
 
 
 def data_options(arguments: Arguments) -> Section:
@@ -17,6 +17,12 @@ def data_options(arguments: Arguments) -> Section:
 
     data = Path(arguments.operands[0])
     return read_options(data) if data.suffix.lower() == ".data" and data.exists() else Section("", data)
+
+
+def mentioned_file(arguments: Arguments, key: str) -> Path | None:
+    """The file that a key of the .data file names."""
+    options = data_options(arguments)
+    return options.file(key) if key in options else None
 
 
 def _names(arguments: Arguments) -> Path | None:
@@ -29,16 +35,21 @@ def _names(arguments: Arguments) -> Path | None:
     if not data.exists() or data.suffix.lower() == ".cfg":
         problem = "this is a cfg" if data.exists() else "no such file"
         raise InputError(f"{data}: {problem}; DATA comes first, and is a .data file with a line `names = FILE`")
-    return data_file_names(data, working_folder_first=True) if data.suffix.lower() == ".data" else None
+    named = data_file_names(data, working_folder_first=True) if data.suffix.lower() == ".data" else None
+    return named or (mentioned_file(arguments, "labels") if arguments.command == "predict" else None)
 
 
 def open_detector(arguments: Arguments) -> Detector:
     from yolo_engine.inference import Detector
 
+    return open_model(Detector, arguments)
+
+
+def open_model[M: (Classifier, Detector)](kind: type[M], arguments: Arguments, **options: Any) -> M:
     _, cfg, weights = arguments.operands[:3]
     fit = "letterbox" if "-letter_box" in arguments.flags else None
-    detector = Detector(cfg, weights, names=_names(arguments), fit=fit, device=arguments.device)
-    stated, count = data_options(arguments).text("classes", ""), len(detector.names)
+    model = kind(cfg, weights, names=_names(arguments), fit=fit, device=arguments.device, **options)
+    stated, count = data_options(arguments).text("classes", ""), len(model.names)
     if stated not in ("", str(count)):
         notice(f"{arguments.operands[0]} says classes={stated}, but {cfg} has {count}; the cfg counts")
-    return detector
+    return model
