@@ -55,7 +55,7 @@ def check_output(path: PathLike, kind: Kind, inputs: Iterable[PathLike] = ()) ->
             "choose another name, or delete it"
         )
     if kind.is_json and target.suffix not in (".json", ".jsonl"):  # as in `detect yolov3 --json photo.jpg`
-        media_type = mimetypes.guess_file_type(target)[0] or ""
+        media_type = mimetypes.guess_type(target.absolute().as_uri())[0] or ""
         if media_type.startswith(("image/", "video/")) or target.suffix.lower() in _MODEL_SUFFIXES:
             raise InputError(
                 f"JSON may not write over or take the name {path}; follow the option with the name of a .json file"
