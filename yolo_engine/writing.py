@@ -49,6 +49,8 @@ def check_output(path: PathLike, kind: Kind, inputs: Iterable[PathLike] = ()) ->
         return
     if target.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file")
+    if kind.is_json and target.suffix.lower() == ".csv":
+        raise InputError(f"{path} would hold JSON; name a .json file, or write a table with `detect --csv {path}`")
     if target.exists() and not kind.matches(target):
         raise InputError(
             f"{kind.name} would write over {path}, which is not an earlier output of the same kind; "

@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from yolo_engine.errors import InputError, printable
+from yolo_engine.errors import InputError, printable, require_extra
 
 if TYPE_CHECKING:
+    import supervision
     from PIL.Image import Image
 
     from yolo_engine.media.images import ImageSource
@@ -31,6 +32,8 @@ class Detections:
     image: np.ndarray | None = None  # [height, width, C] uint8, if the caller asked to keep it
     frame: int = 0  # the place in a video, from 0
     time: float | None = None  # seconds since a video's first frame; None for a still image
+
+    _columns: ClassVar[tuple[str, ...]] = "boxes", "scores", "class_ids"
 
     def __post_init__(self) -> None:
         shapes = self.boxes.shape, self.scores.shape, self.class_ids.shape
@@ -54,7 +57,7 @@ class Detections:
                 raise InputError(f"the model has no class named {index!r}")
             index = [label == index for label in self.labels]
         rows = [index] if isinstance(index, int | np.integer) else index
-        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], class_ids=self.class_ids[rows])
+        return replace(self, **{column: getattr(self, column)[rows] for column in self._columns})
 
     def clipped(self) -> Detections:
         """With the boxes cut to the image."""
@@ -76,6 +79,18 @@ class Detections:
         place = {"source": self.source, "frame": self.frame} | ({} if self.time is None else {"time": self.time})
         return place | {"width": self.width, "height": self.height, "detections": self.records()}
 
+    def to_supervision(self) -> supervision.Detections:
+        """A copy for the annotators, zones and metrics of the `supervision` library."""
+        require_extra("to_supervision", "supervision", "supervision")
+        import supervision
+
+        return supervision.Detections(
+            self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.class_ids.copy(),
+            data={"class_name": np.array(self.labels, str)},
+        )
+
     def pixels(self) -> np.ndarray:
         """The image in RGB: `image` if it was kept, and otherwise read again from its file."""
         from yolo_engine.media.images import read_image
@@ -95,8 +110,12 @@ class Detections:
 
         pixels = self.pixels() if image is None else read_image(image)
         scale = np.tile([pixels.shape[1] / self.width, pixels.shape[0] / self.height], 2)
-        rows = self.boxes * scale, self.labels, self.class_ids, self.scores
+        rows = self.boxes * scale, *self._captions(), self.scores
         return draw_boxes(pixels, *rows, hide_labels=hide_labels, hide_scores=hide_scores)
+
+    def _captions(self) -> tuple[list[str], np.ndarray]:
+        """What people are shown for each row, and the number that chooses its colour."""
+        return self.labels, self.class_ids
 
     def _repr_jpeg_(self) -> bytes:
         """What a notebook shows: the boxes on their image or, if that is gone, on grey."""
@@ -116,7 +135,7 @@ class Detections:
         moment = "" if self.time is None else f", frame {self.frame} at {self.time:.3f} s"
         lines = [f"{self.source or 'image'}{moment} ({self.width} x {self.height}): {self.summary()}"]
         digits = max(4, len(str(max(self.width, self.height))))
-        for label, score, box in zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True):
+        for label, score, box in zip(self._captions()[0], self.scores.tolist(), self.boxes.tolist(), strict=True):
             lines.append(f"  {score:6.1%}  [{', '.join(f'{corner:{digits}.0f}' for corner in box)}]  {label}")
         return "\n".join(map(printable, lines))
 

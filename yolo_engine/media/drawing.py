@@ -1,7 +1,7 @@
 """Boxes and their labels on a picture."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +16,13 @@ Color = tuple[int, int, int]
 _CROWD = 16  # more labels than this share the area that so many would take
 
 
+@lru_cache(maxsize=1024)
+def class_color(class_id: int) -> Color:
+    """Light enough for black text. Steps of the golden ratio keep the hues of neighbouring classes apart."""
+    red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * 0.618034) % 1, 0.6, 1)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
 def draw_boxes(
     image: ImageSource,
     boxes: ArrayLike,
@@ -25,8 +32,9 @@ def draw_boxes(
     *,
     hide_labels: bool = False,
     hide_scores: bool = False,
+    palette: Callable[[int], Color] = class_color,
 ) -> Image.Image:
-    """An RGB copy of `image` with `boxes` ([N, 4] pixel corners) and their labels, in one colour for each class.
+    """An RGB copy of `image` with `boxes` ([N, 4] pixel corners) and their labels, in each class's colour.
 
     A label is followed by its score in percent, unless `hide_scores` is set. `hide_labels` leaves out all text. Lines
     and text grow with the picture, and shrink again in a crowd. Earlier boxes lie on top of later ones, and every
@@ -41,7 +49,7 @@ def draw_boxes(
     numbers = np.asarray(class_ids).tolist()
     for (left, top, right, bottom), number in zip(rectangles[::-1], numbers[::-1], strict=True):
         width = min(line, max(1, min(right - left, bottom - top) // 8))  # a small object stays in view
-        pen.rectangle((left, top, right, bottom), outline=_class_color(number), width=width)
+        pen.rectangle((left, top, right, bottom), outline=palette(number), width=width)
     if hide_labels:
         return picture
 
@@ -56,14 +64,26 @@ def draw_boxes(
         masks += [letter(percent, size)] if percent else []
         if masks:
             width = margin(size) + sum(mask.width for mask in masks)
-            tags.append((_place_tag(covered, left, top, width, masks[0].height), masks, _class_color(number)))
+            tags.append((_place_tag(covered, left, top, width, masks[0].height), masks, palette(number)))
     for area, masks, color in reversed(tags):
         picture.paste(color, area)
-        left = area[0] + margin(size)
+        left, ink = area[0] + margin(size), "black" if sum(color) > 255 else "white"
         for mask in masks:
-            picture.paste((0, 0, 0), (left, area[1]), mask)
+            picture.paste(ink, (left, area[1]), mask)
             left += mask.width
     return picture
+
+
+def draw_line(picture: Image.Image, ends: ArrayLike, caption: str) -> None:
+    """Draw the line x1, y1, x2, y2 on `picture` itself, with a caption at its first end."""
+    scale, points = (picture.width * picture.height) ** 0.5, np.asarray(ends).clip(-1e6, 1e6).round().astype(int)
+    ImageDraw.Draw(picture).line(points.tolist(), "yellow", max(1, round(scale / 250)))
+    mask = letter(caption, size := max(11, round(scale / 36)))
+    width = mask.width + margin(size)
+    room = picture.width - width, picture.height - mask.height
+    left, top = np.minimum(points[:2], room).clip(0).tolist()
+    picture.paste("yellow", (left, top, left + width, top + mask.height))
+    picture.paste("black", (left + margin(size), top), mask)
 
 
 def _place_tag(covered: np.ndarray, left: int, top: int, width: int, height: int) -> tuple[int, int, int, int]:
@@ -76,10 +96,3 @@ def _place_tag(covered: np.ndarray, left: int, top: int, width: int, height: int
     y = next((y for y in rows if not covered[y : y + height, x : x + width].any()), rows[0])
     covered[y : y + height, x : x + width] = True
     return x, y, x + width, y + height
-
-
-@lru_cache(maxsize=1024)
-def _class_color(class_id: int) -> Color:
-    """Light enough for black text. Steps of the golden ratio keep the hues of neighbouring classes apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * 0.618034) % 1, 0.6, 1)
-    return round(255 * red), round(255 * green), round(255 * blue)

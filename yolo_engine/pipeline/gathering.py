@@ -11,9 +11,10 @@ import numpy as np
 from yolo_engine.distributed import Team
 from yolo_engine.errors import InputError
 from yolo_engine.inference import Classification, Detections
+from yolo_engine.inference.tracks import Tracks
 from yolo_engine.pipeline.reading import Failure, Item, Result
 
-_RESULT_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (Classification, Detections)}
+_RESULT_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (Classification, Detections, Tracks)}
 """Dataclasses of arrays and plain values."""
 
 

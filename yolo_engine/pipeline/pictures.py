@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,12 +32,11 @@ _BACKLOG = 4
 _BACKLOG_PIXELS = 32_000_000  # that may wait to be drawn
 
 type Draw = Callable[[Detections], Image]
+DRAW: Draw = methodcaller("draw")
 
 
 @contextmanager
-def annotated(
-    out: Path, sources: Sequence[Source], on_error: ErrorHandler, draw: Draw = Detections.draw
-) -> Iterator[Write]:
+def annotated(out: Path, sources: Sequence[Source], on_error: ErrorHandler, draw: Draw = DRAW) -> Iterator[Write]:
     """Save what `draw` makes of each result, in the folder `out` or, for a single source, as that .jpg or .mp4."""
     named = out.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and not out.is_dir()
     if not named:  # chosen for all the sources at once, so that every process chooses the same

@@ -3,14 +3,17 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from yolo_engine.errors import notice, printable
 from yolo_engine.files import PathLike
 from yolo_engine.inference import outputs
 from yolo_engine.media.sources import Source, is_video
+from yolo_engine.pipeline.counting import line_text
 from yolo_engine.pipeline.driver import Write
 from yolo_engine.pipeline.reading import Result
 from yolo_engine.progress import progress_bar
@@ -39,6 +42,30 @@ def darknet_json(path: PathLike, inputs: Iterable[PathLike], live: bool = False)
     """Darknet's result.json, whose boxes are not clipped."""
     with outputs.result_json(path, inputs, live=live) as add:
         yield lambda result: add(result.found)
+
+
+@contextmanager
+def crossings(say: Callable[[str], object]) -> Iterator[Write]:
+    """At the end, say what crossed each line in each video."""
+    latest: dict[int, list[str]] = {}
+
+    def write(result: Result) -> None:
+        if result.found.time is not None:
+            latest[result.position] = [_crossed(result.source, **count) for count in result.found.counts]
+
+    try:
+        yield write
+    finally:
+        for line in chain(*latest.values()):
+            say(printable(line))
+
+
+def _crossed(source: Source, line: Sequence[float], **directions: dict[str, int]) -> str:
+    parts = []
+    for direction, by_name in directions.items():
+        classes = ", ".join(f"{count} {name}" for name, count in Counter(by_name).most_common())
+        parts.append(f"{sum(by_name.values())} {direction}" + (f" ({classes})" if classes else ""))
+    return f"{source}: across {line_text(line)}: {', '.join(parts)}"
 
 
 @contextmanager

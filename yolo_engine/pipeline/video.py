@@ -1,6 +1,6 @@
 """Finding objects in one video, from Python."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -10,8 +10,9 @@ from yolo_engine.inference import Detections, Detector
 from yolo_engine.inference.names import Classes
 from yolo_engine.media.feeds import Feed
 from yolo_engine.media.sources import existing_file
-from yolo_engine.pipeline.pictures import check_named, recording
+from yolo_engine.pipeline.pictures import DRAW, check_named, recording
 from yolo_engine.pipeline.reading import Failure, video_results
+from yolo_engine.pipeline.tracking import Tracking
 
 
 def detect_video(
@@ -21,6 +22,8 @@ def detect_video(
     iou: float = 0.45,
     *,
     out: PathLike | None = None,
+    track: bool = False,
+    count_lines: Sequence[Sequence[float]] = (),
     every_frame: bool = False,
     reconnect: float = 60.0,
     classes: Classes = None,
@@ -35,9 +38,12 @@ def detect_video(
 
     `out` names an annotated MP4, which is saved also when the loop is left early or the source breaks off. A live
     source drops the frames that there is no time for, unless `every_frame` is set, and one that drops is retried
-    for `reconnect` seconds. The rest is as in a detector's call.
+    for `reconnect` seconds. `track` yields `Tracks`, which have `track_ids`, and so does giving `count_lines`, each as
+    (x1, y1, x2, y2), for their `counts`. The rest is as in a detector's call.
     """
     video, damage = Feed.parse(source) or existing_file(str(source)), None
+    tracking = Tracking(conf, count_lines) if track or len(count_lines) else None
+    conf = tracking.low_conf if tracking else conf
     stream = partial(
         detector.stream, conf=conf, iou=iou, classes=classes, agnostic=agnostic, max_detections=max_detections,
         best_class=best_class, best_in_cell=best_in_cell, clip=clip,
@@ -45,9 +51,9 @@ def detect_video(
     if out:
         check_named(Path(out), video, (".mp4",))
     items = video_results(stream, video, 0, keep_images or bool(out), every_frame=every_frame, reconnect=reconnect)
-    sink = recording(Path(out), Detections.draw, named=True) if out else nullcontext(id)
+    sink = recording(Path(out), DRAW, named=True) if out else nullcontext(id)
     with sink as write, closing(items), suppress(GeneratorExit):
-        for item in items:
+        for item in tracking(items) if tracking else items:
             if isinstance(item, Failure):
                 damage = item.error
             else:

@@ -71,7 +71,7 @@ class Refusal(BaseModel):
 
 def create_app(detector: Detector, access: Access, limits: Limits, defaults: Mapping[str, Any]) -> FastAPI:
     """`defaults` are keywords of the detector's call."""
-    defaults = dict.fromkeys(("classes", "max_detections")) | {"conf": 0.25, "iou": 0.45} | dict(defaults)
+    defaults = {"conf": 0.25, "iou": 0.45, "classes": None, "max_detections": None, **defaults}
     # This refuses wrong defaults now, and spares the first request the warming up.
     detector(np.zeros((32, 32, detector.architecture.input.channels), np.uint8), **defaults)
     intake = Intake(Workers(detector, limits), limits)

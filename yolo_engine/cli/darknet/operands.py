@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_engine.cli.darknet.arguments import Arguments
-from yolo_engine.errors import InputError, notice
+from yolo_engine.errors import notice
 
 if TYPE_CHECKING:
     from yolo_engine.darknet import Section
@@ -26,16 +26,9 @@ def mentioned_file(arguments: Arguments, key: str) -> Path | None:
 
 
 def _names(arguments: Arguments) -> Path | None:
-    from yolo_engine.darknet import BUNDLED
-    from yolo_engine.data import data_file_names
+    from yolo_engine.compat.data_file import names_file
 
-    data = Path(arguments.operands[0])
-    if not data.exists() and data.as_posix() in ("cfg/coco.data", "cfg/voc.data"):
-        return BUNDLED / data.with_suffix(".names")  # Darknet's own files, of which we bundle only the names
-    if not data.exists() or data.suffix.lower() == ".cfg":
-        problem = "this is a cfg" if data.exists() else "no such file"
-        raise InputError(f"{data}: {problem}; DATA comes first, and is a .data file with a line `names = FILE`")
-    named = data_file_names(data, working_folder_first=True) if data.suffix.lower() == ".data" else None
+    named = names_file(Path(arguments.operands[0]), "DATA comes first")
     return named or (mentioned_file(arguments, "labels") if arguments.command == "predict" else None)
 
 
