@@ -197,7 +197,7 @@ def test_the_chart_is_scaled_to_the_loss_after_the_first_steps(tmp_path, monkeyp
         Figure, "savefig", lambda self, *a, **k: (limits.extend(self.axes[0].get_ylim()), save(self, *a, **k))
     )
     DRAW(history, tmp_path / "chart.png")
-    assert 0.5 < limits[0] < 1 and 3 < limits[1] < 4
+    assert 2.9 < limits[0] < 3 < limits[1] < 3.1
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The metrics file, with a row for every step, and the chart drawn from it."""
 
 import csv
-import math
 from pathlib import Path
 
 import numpy as np
@@ -40,22 +39,22 @@ class History:
             return
         measured = table[~np.isnan(table[:, COLUMNS.index("map")])]
         means = np.array([run.mean(0) for run in np.array_split(table, min(len(table), CHART_POINTS))])
-        with figure(path, 10 if len(measured) else 6, 4) as canvas:
-            axes = canvas.subplots(1, 2 if len(measured) else 1, squeeze=False)[0]
+        top = ["loss", "loss", "map" if len(measured) else "loss"]
+        with figure(path, 11, 6.5) as canvas:
+            panels = canvas.subplot_mosaic([top, list(PARTS)], height_ratios=[3, 2])
             for name in ("loss", *PARTS):
-                axes[0].plot(means[:, 0], means[:, COLUMNS.index(name)], label="total" if name == "loss" else name)
-            axes[0].set(xlabel="step", title="Loss per image", yscale="log")
-            # The first steps' loss can be a hundred times the rest, so it runs off the top of the chart.
-            if (settled := means[math.ceil(len(means) / 10) :, COLUMNS.index("loss")]).any():
-                axes[0].set_ylim(top=min(axes[0].get_ylim()[1], 1.25 * settled.max()))
-                parts = means[:, [COLUMNS.index(name) for name in PARTS]]
-                axes[0].set_ylim(bottom=0.8 * parts[parts > 0].min())
-            axes[0].legend()
+                values = means[:, COLUMNS.index(name)]
+                panels[name].plot(means[:, 0], values)
+                panels[name].set_title("Loss per image" if name == "loss" else f"Its {name} part")
+                # The first steps' loss can be a hundred times the rest, so it runs off the top of the chart.
+                if len(values) >= 10 and (spread := np.ptp(settled := values[len(values) // 10 :])):
+                    panels[name].set_ylim(max(values.min() - spread / 10, 0), settled.max() + spread / 2)
             if len(measured):
-                axes[1].plot(measured[:, 0], measured[:, COLUMNS.index("map")], marker="o", clip_on=False)
-                axes[1].set(xlabel="step", title="Validation mAP at IoU 0.5", ylim=(0, 1))
-            for axis in axes:
-                axis.grid(alpha=0.3)
+                panels["map"].plot(measured[:, 0], measured[:, COLUMNS.index("map")], marker="o", clip_on=False)
+                panels["map"].set(title="Validation mAP at IoU 0.5", ylim=(0, 1))
+            for panel in panels.values():
+                panel.set_xlabel("step")
+                panel.grid(alpha=0.3)
 
     def _rows(self) -> list[list[str]]:
         """Whole rows only: a kill may cut the last one short."""
