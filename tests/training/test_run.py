@@ -53,7 +53,7 @@ def contents(folder, pattern="*.weights"):
 def test_every_head_learns_and_best_weights_give_the_reported_map(train, cli, shapes, tmp_path, kind):
     net = LEARNING.replace(".02", ".005").replace("150", "250") if kind == "detection" else LEARNING
     result = json.loads(train("--json", "-", net=net + "ema_decay=.9", head="jitter=.1", kind=kind).out)
-    model = ["--cfg", tmp_path / "toy.cfg", "--weights", result["best"], "--runtime", "torch"]
+    model = ["--cfg", tmp_path / "toy.cfg", "--weights", result["best"]]
     scored = cli("eval", shapes, "--split", "val", *model, "--json", "-")
     assert json.loads(scored.out)["map"] == pytest.approx(result["best_map"])
     assert result["best_map"] > 0.7

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 from yolo_engine.data.run_splits import RunSplits
-from yolo_engine.errors import InputError, notice
+from yolo_engine.errors import InputError, notice, without_notices
 from yolo_engine.evaluation import evaluate
-from yolo_engine.files import atomic_path, read_text
+from yolo_engine.files import atomic_path, draft_beside, read_text
 from yolo_engine.inference import Detector
 from yolo_engine.progress import progress_bar
 from yolo_engine.signals import on_stop
@@ -197,14 +197,22 @@ class Loop:
             return None
         self.trainer.check_weights()
         with self.trainer.average.applied():
-            detector = Detector.from_network(self.trainer.network, names=self.images.names)
-            score = evaluate(detector, self.images.validation, "voc", on_error=self._skip).map
+            score = evaluate(self._detector(), self.images.validation, "voc", on_error=self._skip).map
             if self.state.best_map is None or score > self.state.best_map:
                 self.state.improved_step = self.state.step
             if self.state.best_map is None or score >= self.state.best_map:
                 self.state.best_map, self.state.best_step = score, self.state.step
                 self.trainer.network.save_weights(self.folder.best)
         return score
+
+    def _detector(self) -> Detector:
+        """The network as it is now. On a CPU it goes through files, to reach the faster runtime that `eval` uses."""
+        if self.team.device.type != "cpu":
+            return Detector.from_network(self.trainer.network, names=self.images.names)
+        with draft_beside(self.folder.cfg) as cfg, draft_beside(self.folder.best) as weights, without_notices():
+            cfg.write_text(self.state.cfg, encoding="utf-8")
+            self.trainer.network.save_weights(weights)
+            return Detector(cfg, weights, names=self.images.names, device="cpu")
 
     def _skip(self, source: object, error: InputError) -> None:
         if str(source) not in self.unreadable:
