@@ -1,4 +1,6 @@
+import gc
 import threading
+import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
@@ -77,3 +79,20 @@ def test_stalled_and_broken_uploads_give_their_room_back(toy, caplog):
             assert client.finish(client.begin(1000, bytes(999)))[0] == 408
         until(lambda: client.post(IMAGE.ljust(1000))[0] == 200)
     assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize("start", [IMAGE, IMAGE[:60], b"text"], ids=["image", "damaged", "text"])
+@pytest.mark.parametrize("query", ["", "classes=blue"])
+def test_no_upload_waits_for_the_garbage_collector(client, start, query):
+    part = b'--x\r\nContent-Disposition: form-data; name="a"; filename="a"\r\n\r\n%s\r\n--x--\r\n'
+    body, headers = part % start.ljust(1_000_000), {"Content-Type": "multipart/form-data; boundary=x"}
+    client.post(body, query, **headers)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(10):
+            client.post(body, query, **headers)
+        assert tracemalloc.get_traced_memory()[0] < 4 * len(body)
+    finally:
+        tracemalloc.stop()
+        gc.enable()

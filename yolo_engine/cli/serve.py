@@ -1,5 +1,6 @@
 """The `serve` command."""
 
+import gc
 import signal
 import warnings
 from pathlib import Path
@@ -56,6 +57,8 @@ def run(
             received.append(number)
             server.should_exit = True
 
+        gc.freeze()
+        gc.set_threshold(2000)  # Python's own, which the command line raised for a quick start
         with on_stop(stop):
             notice(f"serving {detector.architecture.path.name} at {url_of(listener)}; Ctrl-C stops")
             server.run([listener])

@@ -1,16 +1,16 @@
 """The routes."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from fastapi import FastAPI, HTTPException, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import BaseModel, Field
-from starlette.datastructures import Headers
+from pydantic import BaseModel, Field, ValidationError
+from starlette.datastructures import Headers, QueryParams
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from yolo_engine.errors import InputError
@@ -50,6 +50,12 @@ class Options(BaseModel, extra="forbid"):
     max_detections: int | None = Field(None, ge=1, description="Keep at most this many boxes, the best.")
 
 
+_PARAMETERS = [
+    {"name": name, "in": "query", "schema": schema}
+    for name, schema in Options.model_json_schema()["properties"].items()
+]
+
+
 class Detection(BaseModel):
     box: tuple[float, float, float, float] = Field(description="x1, y1, x2, y2 in pixels of the upright image.")
     score: float
@@ -84,25 +90,31 @@ def create_app(detector: Detector, access: Access, limits: Limits, defaults: Map
         docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={InputError: _refuse, RequestValidationError: _refuse},
+        exception_handlers={InputError: _refuse, ValidationError: _refuse},
     )
     if access.origins:
         app.add_middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=["POST"], allow_headers=["*"])
     app.add_middleware(_Guard, access)
 
+    @lru_cache(64)  # FastAPI's own reading of a query takes as long as all else that it does for a request
+    def options_of(query: bytes) -> dict[str, Any]:
+        given = QueryParams(query)
+        classes = split_classes(given.getlist("classes"), detector.names)
+        checked = Options.model_validate({**given, "classes": classes})
+        return {**defaults, **checked.model_dump(exclude_none=True)}
+
     @app.post(
         "/detect",
         response_model=Answer,
         responses={status: {"description": text, "model": Refusal} for status, text in _REFUSALS.items()},
-        openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
+        openapi_extra={"parameters": _PARAMETERS, "requestBody": {"required": True, "content": _BODIES}},
     )
-    async def detect(request: Request, query: Annotated[Options, Query()]) -> Response:
+    async def detect(request: Request) -> Response:
         """Find the objects in one image. Where the server has a token, send `Authorization: Bearer TOKEN`."""
         if not access.admits(request.headers):
             message = "this server needs its token, in the header `Authorization: Bearer TOKEN`"
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        given = vars(query) | {"classes": split_classes(query.classes, detector.names)}
-        options = {**defaults, **{name: value for name, value in given.items() if value is not None}}
+        options = options_of(request.scope["query_string"])
         return Response(await intake.answer(request, options), media_type="application/json")
 
     @app.get("/health")
@@ -123,7 +135,7 @@ def create_app(detector: Detector, access: Access, limits: Limits, defaults: Map
 
 async def _refuse(_: Request, error: Exception) -> Response:
     """One line, like every other refusal. A parameter's value is not repeated, as it may be a misplaced token."""
-    if not isinstance(error, RequestValidationError):
+    if not isinstance(error, ValidationError):
         return JSONResponse({"detail": str(error)}, 422)
     first = error.errors()[0]
     unknown = f"no such option; there are {', '.join(Options.model_fields)}"

@@ -1,13 +1,13 @@
-"""Taking requests in, or turning them away at once. All of it runs in the event loop's thread."""
+"""Taking requests in, or turning them away at once. The counts belong to the event loop's thread."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
 from typing import Any
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
+from yolo_engine.errors import InputError
 from yolo_engine.serving.limits import Limits
 from yolo_engine.serving.workers import Workers
 
@@ -22,21 +22,24 @@ class Intake:
 
     async def answer(self, request: Request, options: dict[str, Any]) -> bytes:
         content_type = request.headers.get("content-type", "")
-        with BytesIO() as body:
-            try:
-                await self._receive(request, body)
-                return await self._run(body.getvalue(), content_type, options)
-            finally:
-                self._held_bytes -= body.tell()
+        chunks: list[bytes] = []
+        try:
+            await self._receive(request, chunks)
+            chunks[:] = [b"".join(chunks)]
+            return await self._run(chunks[0], content_type, options)
+        finally:
+            self._held_bytes -= sum(map(len, chunks))
+            chunks.clear()
 
-    async def _receive(self, request: Request, body: BytesIO) -> None:
-        stated = int(request.headers.get("content-length", 0))
+    async def _receive(self, request: Request, chunks: list[bytes]) -> None:
+        stated, size = int(request.headers.get("content-length", 0)), 0
         self._check_room(stated, stated)
         try:
             async with asyncio.timeout(self._limits.upload_seconds):
                 async for chunk in request.stream():
-                    self._check_room(body.tell() + len(chunk), len(chunk))
-                    self._held_bytes += body.write(chunk)
+                    self._check_room(size := size + len(chunk), len(chunk))
+                    self._held_bytes += len(chunk)
+                    chunks += [chunk] if chunk else []
         except TimeoutError, ClientDisconnect:
             message = f"the body did not arrive within {self._limits.upload_seconds:g} seconds"
             raise HTTPException(408, message, {"Connection": "close"}) from None
@@ -56,6 +59,16 @@ class Intake:
             self._workers.expect_crowd()
         self.queued += 1
         try:
-            return await asyncio.wrap_future(self._threads.submit(self._workers.answer, body, content_type, options))
+            answer = await asyncio.wrap_future(self._threads.submit(self._work, body, content_type, options))
         finally:
             self.queued -= 1
+        if isinstance(answer, str):
+            raise InputError(answer)
+        return answer
+
+    def _work(self, body: bytes, content_type: str, options: dict[str, Any]) -> bytes | str:
+        """In a worker's thread. A future and its exception would form a cycle, which keeps the image in memory."""
+        try:
+            return self._workers.answer(body, content_type, options)
+        except InputError as error:
+            return str(error)

@@ -1,14 +1,18 @@
 """The image in a request's body."""
 
+import re
 from collections.abc import Collection
-from io import BytesIO
-from typing import NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from python_multipart import FormParser
+from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import Field, File, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from yolo_engine.errors import InputError
+
+if TYPE_CHECKING:
+    from python_multipart.multipart import MultipartCallbacks
 
 _MOST_FIELDS = 32
 _HOW = "send one image file, as the body or as a form's file"
@@ -26,31 +30,40 @@ def unpack(body: bytes, content_type: str, options: Collection[str]) -> Upload:
     kind, parameters = parse_options_header(content_type)
     if kind.lower() != b"multipart/form-data":
         return Upload(body)
-    uploads: list[Upload] = []
-    fields: list[str] = []
-
-    def on_field(field: Field) -> None:
-        fields.append(name := (field.field_name or b"").decode(errors="replace"))
-        if name in options:
+    uploads = []
+    for disposition, data in _parts(body, parameters.get(b"boundary")):
+        given = {key: value.decode(errors="replace") for key, value in parse_options_header(disposition)[1].items()}
+        if b"filename" in given:
+            uploads.append(Upload(data, given[b"filename"] or None))
+        elif (name := given.get(b"name")) in options:
             raise InputError(f"{name} goes in the query, as in /detect?{name}=..., and not in the form")
-        if len(fields) > _MOST_FIELDS:
-            raise InputError(f"the form has over {_MOST_FIELDS} fields; {_HOW}")
-
-    def on_file(file: File) -> None:
-        if uploads:
-            raise InputError(f"the form has several files; {_HOW}")
-        assert isinstance(file.file_object, BytesIO)
-        uploads.append(Upload(file.file_object.getvalue(), (file.file_name or b"").decode(errors="replace") or None))
-
-    try:
-        in_memory = {"MAX_MEMORY_FILE_SIZE": len(body)}
-        parser = FormParser(
-            "multipart/form-data", on_field, on_file, boundary=parameters.get(b"boundary"), config=in_memory
-        )
-        parser.write(body)
-        parser.finalize()
-    except FormParserError:
-        raise InputError(f"the form is damaged; {_HOW}") from None
-    if not uploads:
-        raise InputError(f"the form has no whole file; {_HOW}")
+    if len(uploads) != 1:
+        raise InputError(f"the form has {'several files' if uploads else 'no whole file'}; {_HOW}")
     return uploads[0]
+
+
+def _parts(body: bytes, boundary: bytes | None) -> list[tuple[bytes, bytes]]:
+    """Each part's Content-Disposition and data. The library's `FormParser` keeps files in cycles of references."""
+    parts: list[tuple[bytes, bytes]] = []
+    head, data = bytearray(), list[bytes]()
+
+    def end_part() -> None:
+        if len(parts) == _MOST_FIELDS:
+            raise InputError(f"the form has over {_MOST_FIELDS} fields; {_HOW}")
+        disposition = re.search(rb"^content-disposition(.*)", head, re.IGNORECASE | re.MULTILINE)
+        parts.append((bytes(disposition[1]) if disposition else b"", b"".join(data)))
+        head.clear()
+        data.clear()
+
+    callbacks: MultipartCallbacks = {
+        "on_header_field": lambda chunk, start, end: head.extend(chunk[start:end]),
+        "on_header_value": lambda chunk, start, end: head.extend(chunk[start:end]),
+        "on_header_end": lambda: head.extend(b"\n"),
+        "on_part_data": lambda chunk, start, end: data.append(chunk[start:end]),
+        "on_part_end": end_part,
+    }
+    with suppress(FormParserError):
+        if boundary:
+            MultipartParser(boundary, callbacks).write(body)
+            return parts
+    raise InputError(f"the form is damaged; {_HOW}")
