@@ -19,7 +19,7 @@ import pytest
 from benchmarks.models import find_model, photographs
 from yolo_engine import Detector
 
-CLIENTS, ROUNDS = 8, 3
+CLIENTS, ROUNDS = 8, 5
 PART = b'--part\r\nContent-Disposition: form-data; name="file"; filename="a.jpg"\r\n\r\n%s\r\n--part--\r\n'
 HEAD = b"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Type: multipart/form-data; boundary=part\r\n"
 
@@ -88,7 +88,7 @@ def test_eight_clients(name, count, shared, folder, report, note):
             assert sum(1 for _ in detector.stream(files)) == count
             seconds["stream"].append((time.perf_counter() - began) / count)
             for key, port in ports.items():
-                sent, began = requests if key == "ours" else requests[: count // 3], time.perf_counter()
+                sent, began = requests if key == "ours" else requests[: count // 6], time.perf_counter()
                 replies = load(port, sent)
                 seconds[key].append((time.perf_counter() - began) / len(sent))
                 assert {status for status, _, _ in replies} == {200}
@@ -106,7 +106,7 @@ def test_eight_clients(name, count, shared, folder, report, note):
 def test_memory_stays_flat_under_overload(shared, note):
     requests = [request(path) for path in sorted((shared / "data/coco128/images").rglob("*.jpg"))]
     with started("yolo_engine", "serve", "yolov2-nano", "--device", "cpu", "--port", 0) as (port, pid):
-        for count in (1000, 10_000):
+        for count in (2000, 20_000):
             replies = load(port, list(islice(cycle(requests), count)), 256)
             peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
             statuses = Counter(status for status, _, _ in replies)
