@@ -108,11 +108,14 @@ def find_architecture(cfg: PathLike, weights: PathLike | None = None, size: Size
 def find_names(architecture: Architecture, weights: PathLike | None = None) -> Path | None:
     """The names of the run that wrote `weights`, or else NAME.names for NAME.cfg, from where weights are looked for.
 
-    Failing both, a network equal to a bundled one gets that model's names.
+    Failing both, a network equal to a bundled one gets that model's names,
+    and one with NAME.tree the NAME.names beside that.
     """
     folders = [*_local_folders(architecture.path), cache_folder()]
     if found := run_files.beside(weights, run_files.NAMES) or _first_file(folders, f"{architecture.path.stem}.names"):
         return found
+    if (tree := architecture.tree) and tree.path:
+        return _first_file([tree.path.parent], f"{tree.path.stem}.names")
     model = identify(architecture)
     return BUNDLED / "cfg" / f"{model.dataset}.names" if model else None
 

@@ -9,10 +9,26 @@ namespace yolo {
 
 constexpr int kMaxSlots = 32;
 
+// Mirrors Tree.table in yolo_engine/ops/trees.py. A group goes by the number of its first node, and -1 is none.
+struct TreeNode {
+  int32_t parent;
+  int32_t first, end;  // of its group
+  int32_t earlier;     // the group before its own that has the same parent
+  int32_t children;    // the last group of them
+};
+
+// A head's class tree, and how it is read. See tree.h.
+struct Tree {
+  int32_t mapped;  // how many node numbers follow the nodes, as the classes to score; 0 for no map
+  int32_t last_roots;
+  float hier;             // the threshold of pjreddie's descent; negative for AlexeyAB's rule
+  const TreeNode* nodes;  // one for each class
+};
+
 // Mirrors Head.packed in yolo_engine/ops/types.py.
 struct Head {
   enum Kind : int32_t { kDetection, kRegion, kYolo, kGaussian };
-  enum Scoring : int32_t { kRaw, kLogistic, kSoftmax };
+  enum Scoring : int32_t { kRaw, kLogistic, kSoftmax, kTree };
 
   Kind kind;
   Scoring scoring;  // what the class values pass through
@@ -21,11 +37,14 @@ struct Head {
   float scale_x_y;
   float to_centre;  // from the predicted point to the centre, in box sizes
   float anchors[kMaxSlots][2];
+  Tree tree;  // only with kTree
 
   YOLO_SHARED int box_values() const { return kind == kGaussian ? 8 : 4; }
   YOLO_SHARED bool raw_objectness() const { return kind == kDetection || new_coords; }
   // Whether objectness itself must pass the threshold. With raw class values a score can exceed it.
-  YOLO_SHARED bool gated() const { return kind == kRegion ? scoring == kSoftmax : kind != kDetection; }
+  YOLO_SHARED bool gated() const { return kind == kRegion ? scoring != kRaw : kind != kDetection; }
+  // The most candidates that one box can give.
+  int candidates() const { return scoring == kTree ? greater(tree.mapped, 1) : classes; }
   // No slot whose raw objectness is at or below this can give a detection.
   YOLO_SHARED float objectness_floor(float conf) const {
     return !gated() ? -INFINITY : raw_objectness() ? conf : logit_floor(conf);

@@ -132,6 +132,23 @@ py::tuple padded(const std::vector<std::vector<Detection>>& found) {
   return py::make_tuple(boxes, scores, class_ids, counts);
 }
 
+// `table` is the nodes and then the map.
+void attach_tree(Head& head, std::string_view table) {
+  Tree& tree = head.tree;
+  const int32_t count = head.classes;
+  require(tree.mapped >= 0 && table.size() == count * sizeof(TreeNode) + tree.mapped * sizeof(int32_t), "not a packed tree");
+  tree.nodes = reinterpret_cast<const TreeNode*>(table.data());
+  const auto within = [](int32_t value, int32_t low, int32_t high) { return (low <= value) & (value < high); };
+  int sound = within(tree.last_roots, 0, count);
+  for (int32_t i = 0; i < count; ++i) {
+    const TreeNode& node = tree.nodes[i];
+    sound &= within(node.parent, -1, i) & within(node.first, 0, i + 1) & within(node.end, i + 1, count + 1) &
+             within(node.earlier, -1, i) & within(node.children, -1, count);
+  }
+  for (int32_t i = 0; i < tree.mapped; ++i) sound &= within(reinterpret_cast<const int32_t*>(tree.nodes + count)[i], 0, count);
+  require(sound, "not a packed tree");
+}
+
 // None unless each head has an aligned float32 input [B, C, H, W] that fits it, and each image a size.
 py::object postprocess(const py::list& outputs, const py::list& heads, std::pair<int64_t, int64_t> size,
                        const std::optional<std::vector<std::pair<int64_t, int64_t>>>& image_sizes, bool letterbox,
@@ -151,15 +168,16 @@ py::object postprocess(const py::list& outputs, const py::list& heads, std::pair
   double candidates = 0;
   for (size_t i = 0; i < heads.size(); ++i) {
     const std::string_view packed = py::bytes(heads[i]);
-    require(packed.size() == sizeof(Head), "not a packed head");
+    require(packed.size() >= sizeof(Head), "not a packed head");
     Head& head = *static_cast<Head*>(memcpy(&job.heads[i], packed.data(), sizeof(Head)));
     if (!holds<float>(outputs[i], 4)) return py::none();
     const auto raw = py::reinterpret_borrow<py::array>(outputs[i]);
     if (raw.shape(0) != images || !head.accepts(raw.shape(1), raw.shape(2), raw.shape(3))) return py::none();
+    if (head.scoring == Head::kTree) attach_tree(head, packed.substr(sizeof(Head)));
     job.inputs.push_back(
         head_input(head, static_cast<const float*>(raw.data()), raw.shape(2), raw.shape(3),
                    {float_stride(raw, 0), float_stride(raw, 1), float_stride(raw, 2), float_stride(raw, 3)}));
-    candidates += 1.0 * job.inputs[i].rows * job.inputs[i].columns * head.slots * head.classes;
+    candidates += 1.0 * job.inputs[i].rows * job.inputs[i].columns * head.slots * head.candidates();
   }
   require(candidates <= INT32_MAX, "the limit is 2,147,483,647 candidates in an image");
   return padded(run(images >= 4, threads, [&](int count) { return kernels->postprocess(job, count); }));

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "../common/tree.h"
 #include "kernels.h"
 #include "parallel.h"
 #include "simd.h"
@@ -51,7 +52,7 @@ class HeadReader {
   HeadReader(const PostprocessJob& job, size_t head, int64_t image, Candidates& found)
       : head_(job.heads[head]), input_(job.inputs[head]), frame_(job.frames[image]), readout_(job.readout),
         image_(image), found_(found), ids_(kListed + head_.classes), values_(kListed + head_.classes + kDoubles),
-        terms_(head_.classes + kDoubles) {}
+        terms_(head_.classes + kDoubles), known_(head_.scoring == Head::kTree && head_.tree.mapped ? head_.classes : 0) {}
 
   void read() {
     const float floor = head_.objectness_floor(readout_.conf);
@@ -90,6 +91,10 @@ class HeadReader {
     const int queued = std::exchange(queued_, 0);
     for (int i = 0; i < queued; ++i) objectness_[i] = slot_at(i).raw_objectness();
     if (!head_.raw_objectness()) apply_logistic(objectness_, queued);
+    if (head_.scoring == Head::kTree) {
+      for (int i = 0; i < queued; ++i) read_tree(i);
+      return;
+    }
     for (int first = 0, last = 0; first < queued; first = last) {
       int listed = 0;
       for (; last < queued && listed < kListed; ++last) ends_[last] = listed = list_classes(last, listed);
@@ -100,11 +105,31 @@ class HeadReader {
     }
   }
 
+  bool wanted(int queued, const Slot<float>& slot) const {
+    return (!head_.gated() || objectness_[queued] > readout_.conf) && (!readout_.best_in_cell || slot.best_in_cell(image_));
+  }
+
+  void read_tree(int queued) {
+    const Slot<float> slot = slot_at(queued);
+    if (!wanted(queued, slot)) return;
+    const Box<float> box = slot.box(frame_, InVectors{});
+    if (!is_finite(frame_.pixels(box, false))) return;
+    const auto groups = [&, visit = ++visits_](int32_t node) {
+      const TreeNode& member = head_.tree.nodes[node];
+      if (known_.empty()) return shares_of(slot, member);
+      Known& known = known_[member.first];  // the paths of a map's classes meet
+      if (known.visit != visit) known = {visit, shares_of(slot, member)};
+      return known.shares;
+    };
+    TreeReader(head_, slot, groups).read(objectness_[queued], readout_.conf, readout_.best_class, [&](ScoredClass one) {
+      found_.boxes.push_back(box), found_.scores.push_back(one.score), found_.class_ids.push_back(one.class_id);
+    });
+  }
+
   // Appends the classes of a queued slot that may pass to `ids_`, and their values to `values_`. Returns the new end.
   int list_classes(int queued, int end) {
     const Slot<float> slot = slot_at(queued);
-    if (head_.gated() && !(objectness_[queued] > readout_.conf)) return end;
-    if (readout_.best_in_cell && !slot.best_in_cell(image_)) return end;
+    if (!wanted(queued, slot)) return end;
     const float needed = readout_.conf / objectness_[queued];
     const float* from = slot.classes_address();
     int64_t stride = input_.channel_stride;
@@ -168,6 +193,13 @@ class HeadReader {
   const Buffer<int32_t> ids_;
   const Buffer<float> values_;
   const Buffer<double> terms_;
+
+  struct Known {
+    int64_t visit;
+    Shares shares;
+  };
+  std::vector<Known> known_;  // of a tree's groups, in the box that was visited last
+  int64_t visits_ = 0;
 };
 
 std::vector<Detection> detect(const PostprocessJob& job, int64_t image) {

@@ -2,6 +2,7 @@
 // The block then spreads the classes of the few boxes that passed over all of its threads.
 #include <new>
 
+#include "../common/tree.h"
 #include "candidates.cuh"
 
 namespace yolo::gpu {
@@ -17,6 +18,11 @@ struct Layer {
   HeadInput<Element> input;
   uint32_t boxes, first_box;
   uint32_t end_block;  // among one image's blocks
+
+  __device__ Slot<Element> slot(int64_t image, uint32_t box) const {
+    const uint32_t columns = input.columns, rows = input.rows, line = box / columns;
+    return Slot<Element>(head, input, image, line / rows, line % rows, box % columns);
+  }
 };
 
 template <class Element>
@@ -74,8 +80,7 @@ class Decoder {
 
  private:
   __device__ void consider(uint32_t box) const {
-    const uint32_t columns = layer_.input.columns, rows = layer_.input.rows, line = box / columns;
-    const Slot<Element> slot(head_, layer_.input, image_, line / rows, line % rows, box % columns);
+    const Slot<Element> slot = layer_.slot(image_, box);
     if (head_.gated() && !(slot.raw_objectness() > memory_.objectness_floor)) return;
     const float objectness = slot.objectness();
     if (head_.gated() && !(objectness > memory_.conf)) return;
@@ -150,6 +155,35 @@ __global__ void __launch_bounds__(kThreads, 4) decode_kernel(const __grid_consta
 }
 
 template <class Element>
+struct TreeArguments {
+  Layer<Element> layer;
+  bool best_class, best_in_cell;
+  Candidates found;
+};
+
+// A class tree's reader visits few of the classes, one group after another, so each box keeps its one thread.
+template <class Element>
+__global__ void __launch_bounds__(kThreads, 2) tree_kernel(const __grid_constant__ TreeArguments<Element> arguments) {
+  const Layer<Element>& layer = arguments.layer;
+  const Candidates& found = arguments.found;
+  const uint32_t image = blockIdx.x / layer.end_block, box = blockIdx.x % layer.end_block * kThreads + threadIdx.x;
+  if (box >= layer.boxes) return;
+  const Slot<Element> slot = layer.slot(image, box);
+  const float conf = found.images[image].thresholds.conf, objectness = slot.objectness();
+  if (!(objectness > conf) || (arguments.best_in_cell && !slot.best_in_cell(image))) return;
+  const Frame frame = found.frame(image);
+  const Box<float> corners = slot.box(frame);
+  if (!is_finite(frame.pixels(corners, false))) return;
+  found.boxes[image * found.boxes_per_image + layer.first_box + box] = {corners};
+
+  const auto groups = [&](int32_t node) { return shares_of(slot, layer.head.tree.nodes[node]); };
+  TreeReader<Element, decltype(groups)>(layer.head, slot, groups).read(objectness, conf, arguments.best_class, [&](ScoredClass one) {
+    const uint32_t place = atomicAdd(&found.images[image].counters.entries, 1u);
+    found.lists[image].entries[place] = {rank_key(one.score), (layer.first_box + box) << found.class_bits | one.class_id};
+  });
+}
+
+template <class Element>
 void decode_as(const PostprocessJob& job, const Candidates& found, Stream stream) {
   uint32_t first_box = 0;
   for (size_t first = 0; first < job.heads.size(); first += kHeadsPerLaunch) {
@@ -159,10 +193,17 @@ void decode_as(const PostprocessJob& job, const Candidates& found, Stream stream
       const Tensor& raw = job.inputs[i];
       const auto input = head_input(head, static_cast<const Element*>(raw.data), raw.shape[2], raw.shape[3], raw.strides);
       const auto boxes = static_cast<uint32_t>(boxes_of(head, raw));
-      arguments.blocks_per_image += ceil_div(boxes, kThreads);
+      const uint32_t blocks = ceil_div(boxes, kThreads);
+      if (head.scoring == Head::kTree) {
+        launch("launching decode for a tree", tree_kernel<Element>, {raw.shape[0] * blocks, kThreads},
+               {{head, input, boxes, first_box, blocks}, job.best_class, job.best_in_cell, found}, stream);
+      } else {
+        arguments.blocks_per_image += blocks;
+      }
       arguments.layers[i - first] = {head, input, boxes, first_box, arguments.blocks_per_image};
       first_box += boxes;
     }
+    if (arguments.blocks_per_image == 0) continue;
     const Grid grid{job.inputs[0].shape[0] * arguments.blocks_per_image, kThreads, sizeof(DecodeMemory<Element>)};
     launch("launching decode", decode_kernel<Element>, grid, arguments, stream);
   }

@@ -75,7 +75,7 @@ Candidates make_room(const PostprocessJob& job, int64_t images, const Allocate& 
   for (size_t i = 0; i < job.heads.size(); ++i) {
     const int64_t boxes = boxes_of(job.heads[i], job.inputs[i]);
     room.boxes_per_image += boxes;
-    capacity += boxes * (job.best_class ? 1 : job.heads[i].classes);
+    capacity += boxes * (job.best_class ? 1 : job.heads[i].candidates());
     while (1 << room.class_bits < job.heads[i].classes) ++room.class_bits;
     if (capacity > INT32_MAX || room.boxes_per_image << room.class_bits > UINT32_MAX) {
       throw std::length_error("the limit is 2,147,483,647 candidates in an image");

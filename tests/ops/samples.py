@@ -2,15 +2,21 @@
 
 import numpy as np
 
-from yolo_engine.ops import Head
+from yolo_engine.ops import Head, Tree
 
 ANCHORS = ((10.0, 14.0), (23.0, 27.0), (37.0, 58.0))
 CELL_ANCHORS = ((0.6, 0.7), (1.9, 2.1), (3.3, 5.5))
+TREE = Tree((-1, -1, 0, 0, 1, 1, 2, 2, 4))
+SPLIT_TREE = Tree((-1, 0, -1, -1, 0, 0, 1, 2, 1, 1, 6))  # the roots, and the children of 0 and of 1, in two groups
 HEADS = {
     "detection": Head("detection", 5, side=3, num=2, sqrt=True),
     "detection-softmax": Head("detection", 4, side=4, num=3, softmax=True),
     "region": Head("region", 9, CELL_ANCHORS, softmax=True),
     "region-raw": Head("region", 3, CELL_ANCHORS),
+    "tree": Head("region", 9, CELL_ANCHORS, tree=TREE),
+    "tree-split": Head("region", 11, CELL_ANCHORS, tree=SPLIT_TREE),
+    "tree-hier": Head("region", 9, CELL_ANCHORS, tree=TREE, hier=0.3),
+    "tree-map": Head("region", 11, CELL_ANCHORS, tree=SPLIT_TREE, nodes=(10, 3, 4, 8)),
     "yolo": Head("yolo", 11, ANCHORS),
     "yolo-scaled": Head("yolo", 1, ANCHORS[:1], scale_x_y=1.1),
     "yolo-new-coords": Head("yolo", 6, ANCHORS, scale_x_y=2.0, new_coords=True),

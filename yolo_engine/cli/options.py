@@ -64,6 +64,8 @@ class ModelOptions(ModelFiles):
     runtime: RuntimeName = None
     half: Half = False
     int8: Int8 = None
+    hier: Annotated[float | None, Option(help="Descend a class tree as pjreddie does, with this threshold.")] = None
+    class_map: Annotated[Path | None, Option(metavar="FILE", help="Score the classes of a tree's .map file.")] = None
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"fit": self.fit and self.fit.value}

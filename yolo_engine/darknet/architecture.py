@@ -11,8 +11,10 @@ from yolo_engine.darknet.layers.heads import HeadLayer
 from yolo_engine.darknet.layers.learned import Connected, Convolution
 from yolo_engine.darknet.layers.table import nearest_sizes, read_layers, refuse_unsupported
 from yolo_engine.darknet.options import Section, excerpt, parse_sections, suggestion
+from yolo_engine.darknet.trees import read_map
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
+from yolo_engine.ops.trees import Tree
 from yolo_engine.ops.types import Head, Size
 
 MAX_CFG_BYTES = 2**20
@@ -72,6 +74,20 @@ class Architecture:
                 raise old.section.error(f"ties the input to {self.input.width} x {self.input.height}; keep that size")
         return replace(self, input=image, layers=layers)
 
+    def with_tree_rule(self, hier: float | None, class_map: PathLike | None) -> Architecture:
+        """The same detector, reading its class tree by pjreddie's descent or through a map file, if either is given."""
+        if hier is None and class_map is None:
+            return self
+        if not self.tree or not all(head.tree for head in self.heads):
+            raise InputError(f"hier and a map are for class trees, but {self.path} has a head with no line 'tree=...'")
+        if hier is not None and class_map is not None:
+            raise InputError("give either hier or a map: a map scores all of its classes, with no descent")
+        if not 0 <= (hier or 0) <= 1:
+            raise InputError(f"hier is a fraction from 0 to 1, not {hier}")
+        nodes = () if class_map is None else read_map(class_map, self.tree)
+        heads = {old.index: replace(old, head=replace(old.head, hier=hier, nodes=nodes)) for old in self.head_layers}
+        return replace(self, layers=tuple(heads.get(layer.index, layer) for layer in self.layers))
+
     def same_network(self, other: Architecture) -> bool:
         """Whether the same weights give the same boxes in both, input size, fit, NMS and training keys aside."""
         return self.layers == other.layers and all(
@@ -121,7 +137,13 @@ class Architecture:
     @property
     def classes(self) -> int:
         """The classes that it detects: 0 if it has no head."""
-        return self.heads[-1].classes if self.heads else 0
+        return len(self.heads[-1].nodes) or self.heads[-1].classes if self.heads else 0
+
+    @property
+    def tree(self) -> Tree | None:
+        """The class tree of its last [region] or [softmax] that has one."""
+        trees = (layer.head.tree if isinstance(layer, HeadLayer) else getattr(layer, "tree", None) for layer in self.layers)
+        return next(filter(None, reversed([*trees])), None)
 
     @property
     def class_scores(self) -> int:

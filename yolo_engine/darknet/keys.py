@@ -35,7 +35,7 @@ _BY_SECTION = {
     "softmax": _keys("noloss"),
     "cost": _keys("type scale ratio noobj thresh"),
     "detection": _ANY_HEAD | _SCALES | _keys("forced reorg"),
-    "region": _ANY_HEAD | _SCALES | _keys("bias_match thresh absolute log sqrt mask_scale focal_loss"),
+    "region": _ANY_HEAD | _SCALES | _keys("bias_match thresh absolute log sqrt mask_scale focal_loss map"),
     "yolo": _ANY_HEAD | _YOLO,
     "Gaussian_yolo": _ANY_HEAD | _YOLO,
 }
@@ -65,9 +65,11 @@ REFUSED_SECTIONS = {
     "iseg": "segmentation heads",
 }
 
-REFUSED_KEYS = {  # in any layer, unless set to 0
+TREE_KEYS = {"region": ("tree", "map"), "softmax": ("tree",)}
+
+REFUSED_KEYS = {  # in any layer, unless set to 0 or listed for it in TREE_KEYS
     **dict.fromkeys(("xnor", "binary", "bin_output"), "XNOR and binary layers"),
-    **dict.fromkeys(("tree", "map"), "class trees (YOLO9000) and their maps"),
+    **dict.fromkeys(("tree", "map"), "class trees and their maps, outside [region] and [softmax],"),
     **dict.fromkeys(("dontload", "dontloadscales", "dontsave", "numload"), "layers left out of the weights file"),
     "embedding_layer": "contrastive embeddings",
     "coordconv": "coordinate channels",

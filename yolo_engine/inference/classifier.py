@@ -51,6 +51,8 @@ class Classifier(Model):
     def _accept(self, architecture: Architecture) -> str:
         if not architecture.class_scores:
             raise wrong_kind(architecture, "classify images")
+        if (tree := architecture.tree) and len(tree) != architecture.class_scores:
+            raise InputError(f"{architecture.path} changes the number of classes after the [softmax] with its tree")
         return "crop"
 
     def __call__(self, image: ImageSource, top: int = 5, *, keep_images: bool = False) -> Classification:
@@ -76,6 +78,8 @@ class Classifier(Model):
         batch = centre_crop(images, runtime.size) if self.fit == "crop" else runtime.prepare(images)
         (output,) = runtime.forward(batch)
         table, results = output.reshape(len(frames), -1).astype(np.float32, copy=False), []
+        if tree := self.architecture.tree:
+            table = tree.absolute(table)
         for scores, (pixels, source, number, time) in zip(table, frames, strict=True):
             best, image = _best(scores, top), pixels if keep_images else None
             results.append(Classification(scores[best], best, self.names, source, image, number, time))

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -42,6 +43,8 @@ class Detector(Model):
     size     the network's input, as (width, height) or one number for both; by default the cfg's
     runtime  "native" or "torch"; by default native on a CPU and torch on a GPU
     int8     a file that `calibrate` wrote: run on the CPU in 8-bit integers, faster and a little less accurate
+    hier     for a class tree: descend it as pjreddie's Darknet does, with this threshold, not by AlexeyAB's rule
+    class_map  for a class tree: a .map file, whose nodes become the classes
     """
 
     FITS = ("stretch", "letterbox")
@@ -58,9 +61,12 @@ class Detector(Model):
         size: int | tuple[int, int] | None = None,
         runtime: str | None = None,
         int8: PathLike | None = None,
+        hier: float | None = None,
+        class_map: PathLike | None = None,
     ) -> None:
-        architecture = zoo.find_architecture(cfg, weights, both_sides(size))
+        architecture = zoo.find_architecture(cfg, weights, both_sides(size)).with_tree_rule(hier, class_map)
         self._open(architecture, weights, names, fit, device, half, runtime, int8)
+        self.files += [Path(class_map)] if class_map else []
 
     def _accept(self, architecture: Architecture) -> str:
         if not architecture.heads:

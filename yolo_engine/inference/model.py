@@ -70,6 +70,7 @@ class Model:
         self.architecture, self.fit = architecture, fit or own_fit
         self.names = class_names(architecture, names)
         self.files = [architecture.path, *([Path(names)] if isinstance(names, str | os.PathLike) else [])]
+        self.files += [tree.path] if (tree := architecture.tree) and tree.path else []
 
     def _accept(self, architecture: Architecture) -> str:
         """Refuse a network of another kind, and return the fit that Darknet would use for this one."""

@@ -15,8 +15,10 @@ Classes = Iterable[str | int] | str | int | None
 
 
 def class_names(architecture: Architecture, names: Names | None) -> tuple[str, ...]:
-    """The given names, or else the class numbers."""
+    """The given names, or else those of a class tree, or the class numbers. A map picks from the tree's names."""
     count = architecture.classes or architecture.class_scores
+    tree, nodes = architecture.tree, architecture.heads[-1].nodes if architecture.heads else ()
+    names = tree.names if tree and names is None else names
     if names is None:
         return tuple(map(str, range(count)))
     if isinstance(names, Mapping):
@@ -24,6 +26,8 @@ def class_names(architecture: Architecture, names: Names | None) -> tuple[str, .
             raise InputError(f"the keys of names must be the class ids, 0 to {count - 1}")
         names = [names[class_id] for class_id in range(len(names))]
     origin, listed = (names, read_names(names)) if isinstance(names, str | os.PathLike) else ("names", names)
+    if tree and nodes and len(listed) == len(tree):
+        listed = [listed[node] for node in nodes]
     if len(listed) != count:
         raise InputError(
             f"{origin} lists {len(listed)} names, but {architecture.path} has {count} classes; "

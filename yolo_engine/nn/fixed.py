@@ -1,5 +1,6 @@
 """Layers that rearrange or rescale one input."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -41,6 +42,11 @@ class Dropout(Layer[fixed.Dropout]):
 
 class Softmax(Layer[fixed.Softmax]):
     def forward(self, x: Tensor) -> Tensor:
+        if tree := self.spec.tree:
+            values = x.reshape(x.shape[0], -1) / self.spec.temperature
+            first = torch.from_numpy(tree.table[:, 1].astype("int64")).to(x.device).expand_as(values)  # of its group
+            terms = (values - values.scatter_reduce(1, first, values, "amax").gather(1, first)).exp()
+            return (terms / torch.zeros_like(terms).scatter_add(1, first, terms).gather(1, first)).reshape(x.shape)
         runs = x.reshape(x.shape[0], self.spec.groups, -1)
         return (runs / self.spec.temperature).softmax(2).reshape(x.shape)
 

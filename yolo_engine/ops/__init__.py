@@ -9,11 +9,13 @@ from yolo_engine.ops.backend import cpu_kernels
 from yolo_engine.ops.boxes import batched_nms, box_iou, nms
 from yolo_engine.ops.heads import decode, postprocess
 from yolo_engine.ops.images import augment, preprocess
+from yolo_engine.ops.trees import Tree
 from yolo_engine.ops.types import BoxBatch, Head
 
 __all__ = [
     "BoxBatch",
     "Head",
+    "Tree",
     "augment",
     "batched_nms",
     "box_iou",

@@ -6,6 +6,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -87,10 +88,21 @@ def postprocess_into(
     `thresholds` may be the address of THRESHOLDS on the device, which then replace those of `rules`.
     """
     device = inputs[0].device
+    packed = [head.packed_with(_table_address(head, device)) for head in heads]
     _run(
-        device, kernels.postprocess, [_view(raw) for raw in inputs], [head.packed for head in heads], size, sizes,
+        device, kernels.postprocess, [_view(raw) for raw in inputs], packed, size, sizes,
         *rules, thresholds, [part.data_ptr() for part in found], found.scores.shape[1], _workspace(device),
     )  # fmt: skip
+
+
+def _table_address(head: Head, device: torch.device) -> int:
+    return _resident(head.tree_table, device).data_ptr() if head.tree_table else 0
+
+
+@cache
+def _resident(table: bytes, device: torch.device) -> Tensor:
+    """Copied at its first use, which waits, and kept for good, since graphs hold its address."""
+    return torch.frombuffer(bytearray(table), dtype=torch.uint8).to(device)
 
 
 def head_inputs(outputs: Sequence[Tensor], heads: Sequence[Head], image_sizes: Sequence[Size] | None) -> list[Tensor]:
@@ -106,7 +118,7 @@ def capacity(inputs: Sequence[Tensor], heads: Sequence[Head], rules: Rules) -> i
     total = 0
     for raw, head in zip(inputs, heads, strict=True):
         columns, rows = head.grid(raw.shape[3], raw.shape[2])
-        total += columns * rows * head.slots * (1 if rules.best_class else head.classes)
+        total += columns * rows * head.slots * (1 if rules.best_class else head.candidates)
     return min(total, rules.limit)
 
 

@@ -5,16 +5,20 @@ module registers the operators, which a process must do before it loads an expor
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from yolo_engine.ops import checks, cpu, cuda, gpu
+from yolo_engine.ops.trees import Tree
 from yolo_engine.ops.types import KINDS, POINTS, BoxBatch, Head, Rules, Size
 
 _KINDS: tuple[Any, ...] = tuple(KINDS)
 _POINTS: tuple[Any, ...] = tuple(POINTS)
+_TREE = 2
 _LIBRARY = torch.library.Library("yolo_engine", "DEF")
 _OPERATORS = torch.ops.yolo_engine
 
@@ -64,23 +68,36 @@ def postprocess(
 
 
 def flatten_heads(heads: Sequence[Head]) -> tuple[list[int], list[float]]:
-    """An operator takes only lists of numbers: nine counts for each head, and its scale_x_y and anchors."""
+    """An operator takes only lists of numbers: nine counts for each head, and its scale_x_y and anchors.
+
+    Where the count for `softmax` is `_TREE`, its parents and its map follow the counts, and `hier` the anchors.
+    """
     counts, lengths = [], []
     for head in heads:
         counts += [_KINDS.index(head.kind), _POINTS.index(head.point), len(head.anchors), head.classes, head.side]
-        counts += [head.num, int(head.softmax), int(head.new_coords), int(head.sqrt)]
+        counts += [head.num, _TREE if head.tree else int(head.softmax), int(head.new_coords), int(head.sqrt)]
         lengths += [head.scale_x_y, *(length for anchor in head.anchors for length in anchor)]
+        if head.tree:
+            counts += [len(head.tree), *head.tree.parents, len(head.nodes), *head.nodes]
+            lengths += [-1.0 if head.hier is None else head.hier]
     return counts, lengths
 
 
 def _heads(counts: Sequence[int], lengths: Sequence[float]) -> list[Head]:
-    heads, rest = [], iter(lengths)
-    for first in range(0, len(counts), 9):
-        kind, point, slots, classes, side, num, softmax, new_coords, sqrt = counts[first : first + 9]
+    heads, numbers, rest = [], iter(counts), iter(lengths)
+    for kind in numbers:
+        point, slots, classes, side, num, softmax, new_coords, sqrt = islice(numbers, 8)
         scale, anchors = next(rest), tuple((next(rest), next(rest)) for _ in range(slots))
-        fields = classes, anchors, bool(softmax), scale, bool(new_coords), _POINTS[point], side, num, bool(sqrt)
-        heads.append(Head(_KINDS[kind], *fields))
+        fields = classes, anchors, softmax == 1, scale, bool(new_coords), _POINTS[point], side, num, bool(sqrt)
+        tree, nodes, hier = None, tuple[int, ...](), -1.0
+        if softmax == _TREE:
+            parents, nodes = (tuple(islice(numbers, next(numbers))) for _ in range(2))
+            tree, hier = _tree(parents), next(rest)
+        heads.append(Head(_KINDS[kind], *fields, tree, None if hier < 0 else hier, nodes))
     return heads
+
+
+_tree = lru_cache(8)(Tree)  # which keeps its table from call to call
 
 
 def _postprocess(

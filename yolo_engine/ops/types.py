@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 from yolo_engine.errors import InputError
+from yolo_engine.ops.trees import Tree
 
 MAX_SLOTS = 32
 """The most boxes that one head may predict in a cell."""
@@ -20,7 +21,7 @@ Size = tuple[int, int]
 """Width and height, in pixels."""
 
 
-Scoring = Literal["raw", "logistic", "softmax"]
+Scoring = Literal["raw", "logistic", "softmax", "tree"]
 """What a head's class values go through before they are multiplied by objectness."""
 
 
@@ -36,7 +37,7 @@ class _Kind(NamedTuple):
 
 KINDS = {  # in the order of `Head::Kind` in csrc/common/decode.h
     "detection": _Kind(("softmax",), flat=True, scoring="raw"),
-    "region": _Kind(("softmax",), anchors_in_cells=True, scoring="raw"),
+    "region": _Kind(("softmax", "tree"), anchors_in_cells=True, scoring="raw"),
     "yolo": _Kind(("scale_x_y", "new_coords")),
     "gaussian": _Kind(("scale_x_y", "point"), box_values=8),
 }
@@ -65,6 +66,10 @@ class Head:
     side: int = 7  # detection: cells along each edge
     num: int = 1  # detection: boxes in a cell
     sqrt: bool = False  # detection: the network gives the roots of width and height
+    # A box under a tree has one class: the last whose absolute probability exceeds 0.5, which is then its score.
+    tree: Tree | None = None  # region
+    hier: float | None = None  # tree: take pjreddie's descent instead, with this threshold, and score objectness
+    nodes: tuple[int, ...] = ()  # tree: or a map, whose class i scores objectness times the probability of nodes[i]
 
     @property
     def flat(self) -> bool:
@@ -88,6 +93,8 @@ class Head:
 
     @property
     def scoring(self) -> Scoring:
+        if self.tree and self._reads("tree"):
+            return "tree"
         if self.softmax and self._reads("softmax"):
             return "softmax"
         return "raw" if self.activated else KINDS[self.kind].scoring
@@ -107,6 +114,11 @@ class Head:
         """Boxes in one cell."""
         return self.num if self.flat else len(self.anchors)
 
+    @property
+    def candidates(self) -> int:
+        """The most detections that one box can give."""
+        return len(self.nodes) or 1 if self.scoring == "tree" else self.classes
+
     @cached_property
     def channels(self) -> int:
         """Channels of the raw input. For a flat head, all of its values."""
@@ -123,7 +135,25 @@ class Head:
 
     @cached_property
     def packed(self) -> bytes:
+        """For the CPU: the head, and then its `tree_table`."""
+        return self.packed_with(0) + self.tree_table
+
+    def packed_with(self, table_address: int) -> bytes:
         """The bytes of `struct Head` in csrc/common/decode.h."""
+        return self._settings + struct.pack("Q", table_address)
+
+    @cached_property
+    def tree_table(self) -> bytes:
+        """The tree's nodes and then the map, or nothing."""
+        if not self.tree or self.scoring != "tree":
+            return b""
+        fits = len(self.tree) == self.classes >= len(self.nodes) and all(0 <= n < self.classes for n in self.nodes)
+        if not (fits and 0 <= (self.hier or 0) <= 1):
+            raise InputError(f"a tree has a node for each class, a map lists some of them, and hier is 0 to 1: {self}")
+        return self.tree.table.tobytes() + struct.pack(f"{len(self.nodes)}i", *self.nodes)
+
+    @cached_property
+    def _settings(self) -> bytes:
         if self.kind not in KINDS or self.point not in POINTS or any(len(anchor) != 2 for anchor in self.anchors):
             raise InputError(
                 f"a head needs a kind from {(*KINDS,)}, a point from {(*POINTS,)} and pairs as anchors: {self}"
@@ -136,7 +166,8 @@ class Head:
         anchors = [length for anchor in self.anchors[: self.slots] for length in anchor]
         counts = (kind, scoring, self.classes, self.slots, self.side, self.activated, self.sqrt)
         lengths = (self.stretch, self.to_centre, *anchors, *[0.0] * (2 * MAX_SLOTS - len(anchors)))
-        return struct.pack(f"7i{len(lengths)}f", *counts, *lengths)
+        tree = len(self.nodes), self.tree.last_roots if self.tree else 0, -1 if self.hier is None else self.hier
+        return struct.pack(f"7i{len(lengths)}f0Q2if0Q", *counts, *lengths, *tree)
 
 
 class Rules(NamedTuple):

@@ -97,6 +97,7 @@ def save(result: Refit, source: Architecture, dataset: Dataset) -> tuple[Path, P
 
 def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
     for layer in source.head_layers:
+        layer.refuse_tree("refitting")
         head, (feeder, per_class) = layer.head, source.class_layer(layer)
         edits[layer.section].update(classes=str(classes), counters_per_class=None)
         if classes == head.classes:

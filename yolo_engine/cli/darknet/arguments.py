@@ -26,6 +26,7 @@ _GPU = _INDEX._replace(description="the number of one GPU (for several, start th
 
 _VALUES = {
     "-thresh": _FRACTION,
+    "-hier": _FRACTION,
     "-iou_thresh": _FRACTION,
     "-points": Value("0|11|101", "0, 11 or 101", int, lambda value: value in (0, 11, 101)),
     "-out": _NAME,
@@ -41,8 +42,8 @@ _VALUES = {
 }
 _EVERYWHERE = "-i -nogpu -dont_show"
 _DETECTOR = {  # the operands, and the flags
-    "test": ("DATA CFG WEIGHTS [IMAGE]", "-thresh -ext_output -letter_box -save_labels -out"),
-    "demo": ("DATA CFG WEIGHTS [VIDEO]", "-c -thresh -ext_output -letter_box -out_filename -json_file_output"),
+    "test": ("DATA CFG WEIGHTS [IMAGE]", "-thresh -hier -ext_output -letter_box -save_labels -out"),
+    "demo": ("DATA CFG WEIGHTS [VIDEO]", "-c -thresh -hier -ext_output -letter_box -out_filename -json_file_output"),
     "valid": ("DATA CFG WEIGHTS", "-out -letter_box"),
     "map": ("DATA CFG WEIGHTS", "-iou_thresh -points -thresh -letter_box"),
     "train": ("DATA CFG [WEIGHTS]", "-clear -map -gpus"),
@@ -56,7 +57,6 @@ _INSTEAD = {
     "-json_port": "nothing is served; -json_file_output writes a file",
     "-avgframes": "each frame is detected on its own",
     "-mAP_epochs": "`yolo-engine train --val-every` sets how often mAP is measured",
-    "-hier": "it is for class trees, which are not supported",
     "-prefix": "-out_filename writes a video",
 }
 

@@ -33,8 +33,13 @@ def _names(arguments: Arguments) -> Path | None:
 
 
 def open_detector(arguments: Arguments) -> Detector:
+    """As in Darknet, only `valid` heeds the .data file's `map`, and a model with no tree ignores that and -hier."""
+    from yolo_engine.darknet import Architecture
     from yolo_engine.inference import Detector
 
+    mapped, hier = arguments.command == "valid" and "map" in data_options(arguments), arguments.flags.get("-hier")
+    if (mapped or hier is not None) and Architecture.from_cfg(arguments.operands[1]).tree:
+        return open_model(Detector, arguments, hier=hier, class_map=mentioned_file(arguments, "map") if mapped else None)
     return open_model(Detector, arguments)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from yolo_engine.darknet.layers.base import MAX_WINDOW, Layer, Shape, Site, describe_window, slide
+from yolo_engine.darknet.trees import section_tree
+from yolo_engine.ops.trees import Tree
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +163,7 @@ def dropout(site: Site) -> Dropout:
 class Softmax(Layer):
     groups: int
     temperature: float
+    tree: Tree | None = None  # its groups count instead
 
 
 def softmax(site: Site) -> Softmax:
@@ -170,7 +173,10 @@ def softmax(site: Site) -> Softmax:
     if site.section.flag("spatial"):
         raise site.section.error("sets spatial, but a softmax for each cell is not supported", "spatial")
     temperature = site.section.number("temperature", 1, low=1e-6)
-    return Softmax(**site.common(site.input), groups=groups, temperature=temperature)
+    tree = section_tree(site.section, site.input.size)
+    if tree and groups > 1:
+        raise site.section.error("has a tree, which gives the groups; set groups=1", "groups")
+    return Softmax(**site.common(site.input), groups=groups, temperature=temperature, tree=tree)
 
 
 @dataclass(frozen=True, kw_only=True)

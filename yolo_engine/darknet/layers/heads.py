@@ -6,6 +6,7 @@ from typing import Any
 from yolo_engine.darknet.layers.base import IMAGE, Layer, Site
 from yolo_engine.darknet.layers.learned import Connected, Weighted
 from yolo_engine.darknet.options import Section
+from yolo_engine.darknet.trees import section_tree
 from yolo_engine.ops.types import MAX_SLOTS, Head, Size
 
 MAX_ANCHORS = 1024
@@ -27,7 +28,17 @@ class HeadLayer(Layer):
 
     @property
     def detail(self) -> str:
-        return f"{self.head.slots} boxes a cell, {self.head.classes} classes"
+        head = self.head
+        if head.flat:  # the paper's S x S x (B * 5 + C)
+            side, depth = head.side, 5 * head.slots + head.classes
+            return f"{side} x {side} x ({head.slots}*5 + {head.classes}) = {side} x {side} x {depth}"
+        return f"{head.slots} boxes a cell, {head.classes} classes{' in a tree' if head.tree else ''}"
+
+    def refuse_tree(self, job: str) -> None:
+        """Raise if it has a class tree or a map, for which `job` is not written."""
+        for key in ("tree", "map"):
+            if self.section.text(key, "0") != "0":
+                raise self.section.error(f"sets {key}, but {job} is not supported for class trees (YOLO9000)", key)
 
 
 def detection(site: Site) -> HeadLayer:
@@ -46,7 +57,8 @@ def region(site: Site) -> HeadLayer:
     section = site.section
     section.integer("coords", 4, low=4, high=4)
     mask = tuple(range(_num(section)))
-    return _anchored(site, mask, None, kind="region", softmax=section.flag("softmax"))
+    tree = section_tree(section, section.integer("classes", 20, low=1))
+    return _anchored(site, mask, None, kind="region", softmax=section.flag("softmax") and not tree, tree=tree)
 
 
 def yolo(site: Site) -> HeadLayer:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from yolo_engine.darknet.keys import REFUSED_KEYS, REFUSED_SECTIONS
+from yolo_engine.darknet.keys import REFUSED_KEYS, REFUSED_SECTIONS, TREE_KEYS
 from yolo_engine.darknet.layers import fixed, heads, joins, learned
 from yolo_engine.darknet.layers.base import IMAGE, Layer, Shape, Site
 from yolo_engine.darknet.options import Section, suggestion
@@ -52,7 +52,7 @@ def refuse_unsupported(section: Section) -> None:
     if section.name not in READERS:
         raise section.error(f"is not a Darknet section{suggestion(section.name, READERS)}")
     for key, (value, _) in section.options.items():
-        if key in REFUSED_KEYS and value != "0":
+        if key in REFUSED_KEYS and value != "0" and key not in TREE_KEYS.get(section.name, ()):
             raise section.error(f"sets {key}, but {REFUSED_KEYS[key]} are not supported", key)
 
 

@@ -1,6 +1,7 @@
 """Decoding and post-processing, plainly: every box of every cell is decoded, and then filtered."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +98,9 @@ def _read_detection(values: np.ndarray, head: Head, size: Size) -> _Grid:
 def _read_region(values: np.ndarray, head: Head, size: Size) -> _Grid:
     box, raw_objectness, classes = _entries(values, head)
     centres, sizes = _place(_sigmoid(box[..., :2]), _exp(box[..., 2:]), head, 1, unit=values.shape[:0:-1])
+    if head.tree:
+        scores = _tree_scores(classes, _sigmoid(raw_objectness), head.tree.parents, head)
+        return _Grid(centres, sizes, raw_objectness, _sigmoid(raw_objectness), scores, gated=True)
     objectness, classes = _sigmoid(raw_objectness), _softmax(classes) if head.softmax else classes
     return _Grid(centres, sizes, raw_objectness, objectness, objectness[..., None] * classes)
 
@@ -127,6 +131,33 @@ def _read_gaussian(values: np.ndarray, head: Head, size: Size) -> _Grid:
 _READERS = {"detection": _read_detection, "region": _read_region, "yolo": _read_yolo, "gaussian": _read_gaussian}
 
 
+def _tree_scores(raw: np.ndarray, objectness: np.ndarray, parents: Sequence[int], head: Head) -> np.ndarray:
+    """[A, H, W, C]: every class of a map, or else zeros but for the one class that the tree's rule chooses."""
+    groups = [[*nodes] for _, nodes in groupby(range(len(parents)), parents.__getitem__)]
+    absolute = np.empty(raw.shape)
+    for nodes in groups:
+        terms, parent = np.exp(raw[..., nodes].astype(float) - raw[..., nodes].max(-1)[..., None]), parents[nodes[0]]
+        absolute[..., nodes] = terms / terms.sum(-1, keepdims=True) * (absolute[..., [parent]] if parent >= 0 else 1)
+    if head.nodes:
+        return (objectness[..., None] * absolute[..., list(head.nodes)]).astype(f32)
+    if head.hier is None:  # AlexeyAB: the last node above a half
+        likely = absolute.astype(f32) > 0.5
+        last = len(parents) - 1 - likely[..., ::-1].argmax(-1, keepdims=True)
+        return np.where(likely & (np.arange(len(parents)) == last), absolute, 0).astype(f32)
+    scores, children = np.zeros(raw.shape, f32), {parents[nodes[0]]: nodes for nodes in groups}
+    for box in np.ndindex(objectness.shape):  # pjreddie: down from the roots, while the product stays above `hier`
+        chosen = best = groups[0][raw[box][groups[0]].argmax()]
+        product = absolute[box][best]
+        while f32(product) > f32(head.hier):
+            chosen = best
+            if chosen not in children:
+                break
+            best = children[chosen][raw[box][children[chosen]].argmax()]
+            product *= absolute[box][best]
+        scores[box][chosen] = objectness[box] * np.isfinite(absolute[box][0])
+    return scores
+
+
 def _entries(values: np.ndarray, head: Head) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each slot's box [A, H, W, 4 or 8], objectness [A, H, W] and classes [A, H, W, C], all raw."""
     slots = values.reshape(head.slots, -1, *values.shape[1:]).transpose(0, 2, 3, 1)
@@ -152,7 +183,7 @@ def _choose(grid: _Grid, head: Head, conf: np.float32, best_class: bool, best_in
         best = np.argsort(-grid.raw_objectness, axis=0, kind="stable")[0]  # NaN sorts last
         chosen &= (np.arange(head.slots)[:, None, None] == best)[..., None]
     if best_class:
-        chosen &= np.arange(head.classes) == np.where(chosen, grid.scores, -np.inf).argmax(-1, keepdims=True)
+        chosen &= np.arange(chosen.shape[-1]) == np.where(chosen, grid.scores, -np.inf).argmax(-1, keepdims=True)
     return chosen
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from yolo_engine.darknet import Architecture, HeadLayer, Layer, Shape
 from yolo_engine.darknet.layers import fixed, joins, learned
 from yolo_engine.darknet.layers.base import IMAGE, slide
+from yolo_engine.ops import Tree
 from yolo_engine.runtimes.base import Unsupported
 from yolo_engine.runtimes.native import filters
 from yolo_engine.runtimes.native.steps import (
@@ -172,9 +173,23 @@ def _crop(build: Builder, layer: fixed.Crop, x: Tensor) -> Tensor:
 
 
 def _softmax(build: Builder, layer: fixed.Softmax, x: Tensor) -> Tensor:
+    if layer.tree:
+        return _tree_softmax(build, layer, layer.tree, x)
     runs = build.gather(x, lambda cells: cells.reshape(layer.groups, 1, -1).transpose(2, 0, 1))  # a row for each
     shares = build.add(Kind.softmax, runs, _shape(runs), alpha=1 / layer.temperature)
     return build.gather(shares, lambda cells: cells.transpose(1, 2, 0).reshape(layer.shape))
+
+
+def _tree_softmax(build: Builder, layer: fixed.Softmax, tree: Tree, x: Tensor) -> Tensor:
+    """The groups of each size make one step, and their shares are then put back in the tree's order."""
+    joined, order = build.new(Shape(len(tree), 1, 1)), list[int]()
+    for size in np.unique(tree.sizes):
+        nodes = tree.starts[tree.sizes == size, None] + np.arange(size)[:, None, None]  # [size, groups, 1]
+        runs = build.gather(x, partial(np.take, indices=nodes))
+        shares = build.flatten(build.add(Kind.softmax, runs, _shape(runs), alpha=1 / layer.temperature))
+        build.add(Kind.copy, shares, joined.part(len(order), nodes.size))
+        order += nodes.ravel().tolist()
+    return build.gather(joined, partial(np.take, indices=np.argsort(order).reshape(layer.shape)))
 
 
 def _activation(build: Builder, layer: fixed.Activation, x: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ Loss = Callable[[Tensor, TrueBoxes, Size, int], Parts]
 
 def head_loss(layer: HeadLayer) -> Loss:
     """The loss that a head's section asks for."""
+    layer.refuse_tree("training")
     if not all(map(all, layer.head.anchors)):
         raise layer.section.error("cannot be trained with an anchor that has no area", "anchors")
     return _LOSSES[layer.head.kind](layer)
