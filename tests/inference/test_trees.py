@@ -21,7 +21,9 @@ def write(folder, last, biases):
     (folder / "t.tree").write_text(TREE)
     layers = f"[avgpool] [conv] filters={len(biases)} activation=linear {last}"
     (folder / "t.cfg").write_text(samples.text(layers, 3, 32, 32))
-    (folder / "t.weights").write_bytes(samples.header() + np.append(biases, [0] * 3 * len(biases)).astype("<f4").tobytes())
+    (folder / "t.weights").write_bytes(
+        samples.header() + np.append(biases, [0] * 3 * len(biases)).astype("<f4").tobytes()
+    )
     return folder / "t.cfg"
 
 

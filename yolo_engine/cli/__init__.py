@@ -18,7 +18,7 @@ from yolo_engine.errors import GpuMemoryError, InputError, printable
 
 COMMANDS = (
     "detect", "classify", "eval", "anchors", "check", "train", "new", "info", "export", "calibrate", "bench", "doctor",
-    "serve", "detector", "classifier", "partial",
+    "explain", "serve", "detector", "classifier", "partial",
 )  # fmt: skip
 _DARKNET = ("detector", "classifier")
 _UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}

@@ -19,6 +19,9 @@ from yolo_engine.media.feeds import refuse_url
 if TYPE_CHECKING:
     from yolo_engine.inference import Classifier, Detector
 
+Conf = Annotated[float, Option(help="Keep scores above this.")]
+Iou = Annotated[float, Option(help="Drop a box that overlaps a better one by more than this.")]
+
 
 @dataclass
 class OptionGroup:
@@ -92,8 +95,8 @@ class ClassifierOptions(ModelFiles):
 class BoxOptions(OptionGroup):
     """Which boxes are kept."""
 
-    conf: Annotated[float, Option(help="Keep scores above this.")] = 0.25
-    iou: Annotated[float, Option(help="Drop a box that overlaps a better one by more than this.")] = 0.45
+    conf: Conf = 0.25
+    iou: Iou = 0.45
     classes: Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these, by name or number.")] = None
     agnostic: Annotated[bool, Option("--agnostic", help="Let different classes suppress each other.")] = False
     max_detections: Annotated[int | None, Option(help="Keep at most this many boxes in an image.")] = None

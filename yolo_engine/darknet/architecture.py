@@ -142,7 +142,9 @@ class Architecture:
     @property
     def tree(self) -> Tree | None:
         """The class tree of its last [region] or [softmax] that has one."""
-        trees = (layer.head.tree if isinstance(layer, HeadLayer) else getattr(layer, "tree", None) for layer in self.layers)
+        trees = (
+            layer.head.tree if isinstance(layer, HeadLayer) else getattr(layer, "tree", None) for layer in self.layers
+        )
         return next(filter(None, reversed([*trees])), None)
 
     @property

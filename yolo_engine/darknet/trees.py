@@ -28,7 +28,9 @@ def read_tree(path: PathLike) -> Tree:
     lines, names, parents = list(_lines(path)), [], []
     for node, (line, text) in enumerate(lines):
         if not (match := _NODE.fullmatch(text)):
-            raise InputError(f"{path}:{line}: expected a name and its parent's number, as in 'dog 0', not {excerpt(text)}")
+            raise InputError(
+                f"{path}:{line}: expected a name and its parent's number, as in 'dog 0', not {excerpt(text)}"
+            )
         parent = int(match[2])
         if not -1 <= parent < len(lines):
             problem = f"the parent {parent} is missing; the classes run from 0 to {len(lines) - 1}, and a root has -1"

@@ -39,7 +39,9 @@ def open_detector(arguments: Arguments) -> Detector:
 
     mapped, hier = arguments.command == "valid" and "map" in data_options(arguments), arguments.flags.get("-hier")
     if (mapped or hier is not None) and Architecture.from_cfg(arguments.operands[1]).tree:
-        return open_model(Detector, arguments, hier=hier, class_map=mentioned_file(arguments, "map") if mapped else None)
+        return open_model(
+            Detector, arguments, hier=hier, class_map=mentioned_file(arguments, "map") if mapped else None
+        )
     return open_model(Detector, arguments)
 
 

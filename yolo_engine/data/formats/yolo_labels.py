@@ -15,10 +15,11 @@ from yolo_engine.data.descriptions import ClassList
 from yolo_engine.data.duplicates import same_picture
 from yolo_engine.data.label_files import find_label, holds_labels, label_paths, labels_without_image, misplaced_labels
 from yolo_engine.data.labels import LabelCollector, Labels
-from yolo_engine.data.limits import MAX_SMALL_FILE, too_large
+from yolo_engine.data.limits import MAX_SMALL_FILE, refuse_large, too_large
 from yolo_engine.data.paths import without_suffix
-from yolo_engine.data.problems import Problem
+from yolo_engine.data.problems import Problem, refuse
 from yolo_engine.errors import InputError
+from yolo_engine.files import read_text
 from yolo_engine.progress import track
 
 _WHERE = "an image's labels are in a .txt of its name, beside it or in a `labels` folder that mirrors `images`"
@@ -53,6 +54,16 @@ def read_labels(
     collector.note_unmatched(unmatched, _WHERE)
     names = classes.names if isinstance(classes, ClassList) else classes
     return collector.finish(names, partial(_locate, images, difficult))
+
+
+def read_label_file(file: Path, names: Sequence[str]) -> Labels:
+    """The labels in one file, which is refused if any is faulty."""
+    refuse_large(file, MAX_SMALL_FILE)
+    collector = LabelCollector([str(file)])
+    _read_rows(read_text(file), str(file), 0, False, None, collector)
+    labels = collector.finish(names, lambda _, line: f"{file}:{line}")
+    refuse(labels.problems)
+    return labels
 
 
 def _other_formats(unlabelled: Sequence[str]) -> Iterator[Problem]:

@@ -50,7 +50,9 @@ def export_onnx(
         raise InputError("export needs Python 3.14 for now: onnxruntime, which checks the file, has no build for 3.15")
     architecture = zoo.find_architecture(cfg, weights, both_sides(size))
     if architecture.tree:
-        raise InputError(f"{architecture.path} has a class tree, and export is not supported for class trees (YOLO9000)")
+        raise InputError(
+            f"{architecture.path} has a class tree, and export is not supported for class trees (YOLO9000)"
+        )
     form = form or ("decoded" if architecture.heads else "raw")
     if form not in (FORMS if architecture.heads else FORMS[:1]):
         raise InputError(f"form is {', '.join(FORMS)}, or only raw for a cfg with no detection head; not {form!r}")

@@ -14,13 +14,16 @@ from yolo_engine.ops.types import Array, BoxBatch, Head, Size
 f32 = np.float32
 
 
-class _Grid(NamedTuple):
+class Grid(NamedTuple):
     """One head in one image."""
 
     centres: np.ndarray  # [A, H, W, 2], fractions of the input
     sizes: np.ndarray  # [A, H, W, 2], likewise
+    raw_box: np.ndarray  # [A, H, W, 4 or 8]
     raw_objectness: np.ndarray  # [A, H, W]
+    raw_classes: np.ndarray  # [A, H, W, C]
     objectness: np.ndarray  # [A, H, W]
+    classes: np.ndarray  # [A, H, W, C], each class's probability if the box holds an object
     scores: np.ndarray  # [A, H, W, C]
     gated: bool = False  # objectness must exceed the threshold, as well as the score
 
@@ -49,8 +52,7 @@ def postprocess(
         to_pixels = np.tile(np.array(image_size, f32), 2)
         candidates = []
         for raw, head in zip(outputs, heads, strict=True):
-            values = to_numpy(raw[index]).astype(f32)
-            grid = _READERS[head.kind](values, head, size)
+            grid = read_grid(to_numpy(raw[index]), head, size)
             centres, halves = grid.centres * zoom - (zoom - 1) / 2, grid.sizes * zoom / 2
             corners = np.concatenate([centres - halves, centres + halves], -1)
             chosen = _choose(grid, head, f32(conf), best_class, best_in_cell)
@@ -84,66 +86,77 @@ def decode(
     )  # fmt: skip
 
 
-def _read_detection(values: np.ndarray, head: Head, size: Size) -> _Grid:
+@np.errstate(all="ignore")
+def read_grid(raw: np.ndarray, head: Head, size: Size) -> Grid:
+    """Every box of one head, from its raw input for one image."""
+    return _READERS[head.kind](raw.astype(f32), head, size)
+
+
+def _read_detection(values: np.ndarray, head: Head, size: Size) -> Grid:
     side, cells = head.side, head.side**2
-    classes, confidences, boxes = np.split(values.ravel(), [cells * head.classes, cells * (head.classes + head.num)])
-    classes = classes.reshape(1, side, side, head.classes)
+    raw, confidences, boxes = np.split(values.ravel(), [cells * head.classes, cells * (head.classes + head.num)])
+    raw = np.broadcast_to(raw.reshape(side, side, -1), (head.num, side, side, head.classes))  # shared in a cell
     confidences = confidences.reshape(side, side, head.num).transpose(2, 0, 1)
     boxes = boxes.reshape(side, side, head.num, 4).transpose(2, 0, 1, 3)
+    centres = (_cells(side, side) + boxes[..., :2]) / f32(side)
     sizes = boxes[..., 2:] * boxes[..., 2:] if head.sqrt else boxes[..., 2:]
-    scores = confidences[..., None] * (_softmax(classes) if head.softmax else classes)
-    return _Grid((_cells(side, side) + boxes[..., :2]) / f32(side), sizes, confidences, confidences, scores)
+    classes = _softmax(raw) if head.softmax else raw
+    return Grid(centres, sizes, boxes, confidences, raw, confidences, classes, confidences[..., None] * classes)
 
 
-def _read_region(values: np.ndarray, head: Head, size: Size) -> _Grid:
-    box, raw_objectness, classes = _entries(values, head)
+def _read_region(values: np.ndarray, head: Head, size: Size) -> Grid:
+    box, raw_objectness, raw_classes = raw = _entries(values, head)
     centres, sizes = _place(_sigmoid(box[..., :2]), _exp(box[..., 2:]), head, 1, unit=values.shape[:0:-1])
+    objectness = _sigmoid(raw_objectness)
     if head.tree:
-        scores = _tree_scores(classes, _sigmoid(raw_objectness), head.tree.parents, head)
-        return _Grid(centres, sizes, raw_objectness, _sigmoid(raw_objectness), scores, gated=True)
-    objectness, classes = _sigmoid(raw_objectness), _softmax(classes) if head.softmax else classes
-    return _Grid(centres, sizes, raw_objectness, objectness, objectness[..., None] * classes)
+        classes, scores = _read_tree(raw_classes, objectness, head.tree.parents, head)
+        return Grid(centres, sizes, *raw, objectness, classes, scores, gated=True)
+    classes = _softmax(raw_classes) if head.softmax else raw_classes
+    return Grid(centres, sizes, *raw, objectness, classes, objectness[..., None] * classes)
 
 
-def _read_yolo(values: np.ndarray, head: Head, size: Size) -> _Grid:
-    box, raw_objectness, classes = _entries(values, head)
+def _read_yolo(values: np.ndarray, head: Head, size: Size) -> Grid:
+    box, objectness, classes = raw = _entries(values, head)
     if head.new_coords:
-        offsets, factors, objectness = box[..., :2], box[..., 2:] * box[..., 2:] * 4, raw_objectness
+        offsets, factors = box[..., :2], box[..., 2:] * box[..., 2:] * 4
     else:
         offsets, factors = _sigmoid(box[..., :2]), _exp(box[..., 2:])
-        objectness, classes = _sigmoid(raw_objectness), _sigmoid(classes)
+        objectness, classes = _sigmoid(objectness), _sigmoid(classes)
     centres, sizes = _place(offsets, factors, head, head.scale_x_y, unit=size)
-    return _Grid(centres, sizes, raw_objectness, objectness, objectness[..., None] * classes, gated=True)
+    return Grid(centres, sizes, *raw, objectness, classes, objectness[..., None] * classes, gated=True)
 
 
-def _read_gaussian(values: np.ndarray, head: Head, size: Size) -> _Grid:
-    box, raw_objectness, classes = _entries(values, head)
+def _read_gaussian(values: np.ndarray, head: Head, size: Size) -> Grid:
+    box, objectness, classes = raw = _entries(values, head)
     box, spread = box[..., 0::2], _sigmoid(box[..., 1::2])
     certainty = 1 - (spread[..., 0] + spread[..., 1] + spread[..., 2] + spread[..., 3]) / 4
     centres, sizes = _place(_sigmoid(box[..., :2]), _exp(box[..., 2:]), head, head.scale_x_y, unit=size)
     if head.point != "center":
         centres = centres + sizes / (2 if head.point == "left_top" else -2)
-    objectness = _sigmoid(raw_objectness)
-    scores = objectness[..., None] * _sigmoid(classes) * certainty[..., None]
-    return _Grid(centres, sizes, raw_objectness, objectness, scores, gated=True)
+    objectness, classes = _sigmoid(objectness), _sigmoid(classes)
+    scores = objectness[..., None] * classes * certainty[..., None]
+    return Grid(centres, sizes, *raw, objectness, classes, scores, gated=True)
 
 
 _READERS = {"detection": _read_detection, "region": _read_region, "yolo": _read_yolo, "gaussian": _read_gaussian}
 
 
-def _tree_scores(raw: np.ndarray, objectness: np.ndarray, parents: Sequence[int], head: Head) -> np.ndarray:
-    """[A, H, W, C]: every class of a map, or else zeros but for the one class that the tree's rule chooses."""
+def _read_tree(
+    raw: np.ndarray, objectness: np.ndarray, parents: Sequence[int], head: Head
+) -> tuple[np.ndarray, np.ndarray]:
+    """Absolute probabilities and scores. Without a map, only the class that the tree's rule chooses has a score."""
     groups = [[*nodes] for _, nodes in groupby(range(len(parents)), parents.__getitem__)]
     absolute = np.empty(raw.shape)
     for nodes in groups:
         terms, parent = np.exp(raw[..., nodes].astype(float) - raw[..., nodes].max(-1)[..., None]), parents[nodes[0]]
         absolute[..., nodes] = terms / terms.sum(-1, keepdims=True) * (absolute[..., [parent]] if parent >= 0 else 1)
     if head.nodes:
-        return (objectness[..., None] * absolute[..., list(head.nodes)]).astype(f32)
+        absolute = absolute[..., list(head.nodes)]
+        return absolute, (objectness[..., None] * absolute).astype(f32)
     if head.hier is None:  # AlexeyAB: the last node above a half
         likely = absolute.astype(f32) > 0.5
         last = len(parents) - 1 - likely[..., ::-1].argmax(-1, keepdims=True)
-        return np.where(likely & (np.arange(len(parents)) == last), absolute, 0).astype(f32)
+        return absolute, np.where(likely & (np.arange(len(parents)) == last), absolute, 0).astype(f32)
     scores, children = np.zeros(raw.shape, f32), {parents[nodes[0]]: nodes for nodes in groups}
     for box in np.ndindex(objectness.shape):  # pjreddie: down from the roots, while the product stays above `hier`
         chosen = best = groups[0][raw[box][groups[0]].argmax()]
@@ -155,7 +168,7 @@ def _tree_scores(raw: np.ndarray, objectness: np.ndarray, parents: Sequence[int]
             best = children[chosen][raw[box][children[chosen]].argmax()]
             product *= absolute[box][best]
         scores[box][chosen] = objectness[box] * np.isfinite(absolute[box][0])
-    return scores
+    return absolute, scores
 
 
 def _entries(values: np.ndarray, head: Head) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -174,7 +187,7 @@ def _place(
     return positions / np.array([columns, rows], f32), sizes
 
 
-def _choose(grid: _Grid, head: Head, conf: np.float32, best_class: bool, best_in_cell: bool) -> np.ndarray:
+def _choose(grid: Grid, head: Head, conf: np.float32, best_class: bool, best_in_cell: bool) -> np.ndarray:
     """A mask [A, H, W, C] of the candidates."""
     chosen = (grid.scores > conf) & np.isfinite(grid.scores)
     if grid.gated:

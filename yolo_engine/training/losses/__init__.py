@@ -1,8 +1,7 @@
 """A loss for each kind of head. Their gradients are minus Darknet's deltas."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -17,8 +16,13 @@ from yolo_engine.training.losses.yolo import YoloLoss
 
 __all__ = ["PARTS", "Loss", "Parts", "TrueBoxes", "head_loss"]
 
-Loss = Callable[[Tensor, TrueBoxes, Size, int], Parts]
-"""Takes a head's raw input in float32, the batch's truths, the input's size, and the count of images seen."""
+
+class Loss(Protocol):
+    def __call__(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> Parts:
+        """Takes a head's raw input in float32, the batch's truths, the input's size, and the count of images seen."""
+
+    def responsible(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        """The slots that answer for an object, as numbered by `matching.slot_numbers`, and the rows of their truths."""
 
 
 def head_loss(layer: HeadLayer) -> Loss:

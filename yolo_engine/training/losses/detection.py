@@ -26,13 +26,15 @@ class DetectionLoss:
     random: bool = False  # early in training, any box may be made responsible
 
     def __call__(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> Parts:
-        """`raw` holds three blocks for each image: classes [S^2, C], confidences [S^2, B] and boxes [S^2, B, 4]."""
-        side, num, classes = self.head.side, self.head.num, self.head.classes
-        blocks = raw.flatten(1).split([side**2 * classes, side**2 * num, side**2 * num * 4], 1)
-        p, confidence, boxes = blocks[0].reshape(-1, classes), blocks[1].reshape(-1, num), blocks[2].reshape(-1, num, 4)
+        centres, sizes, objects, background, classes = self.terms(raw, truths, size, seen).values()
+        return {"box": centres + sizes, "object": objects + background, "class": classes}
+
+    def terms(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> dict[str, Tensor]:
+        """The equation's five lines."""
+        p, confidence, boxes = self._blocks(raw)
 
         # i: the cells that hold an object. j: the box of each such cell that is responsible for it.
-        i, true_xy, true_wh, true_class = self._one_truth_per_cell(truths)
+        i, true_xy, true_wh, rows = self._one_truth_per_cell(truths)
         j, overlap = self._responsible(boxes[i].detach(), true_xy, true_wh, seen)
         no_object = torch.ones_like(confidence)
         no_object[i, j] = 0
@@ -42,18 +44,30 @@ class DetectionLoss:
         objects = squared_error(confidence[i, j], overlap if self.rescore else 1.0)
         background = squared_error(confidence, 0.0, no_object)
         return {
-            "box": self.coord_scale * (centres + sizes),
-            "object": self.object_scale * objects + self.noobject_scale * background,
-            "class": self.class_scale * self._class_error(p[i], true_class),
+            "centres": self.coord_scale * centres,
+            "sizes": self.coord_scale * sizes,
+            "objects": self.object_scale * objects,
+            "background": self.noobject_scale * background,
+            "classes": self.class_scale * self._class_error(p[i], truths.class_ids[rows]),
         }
 
+    def responsible(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        i, true_xy, true_wh, rows = self._one_truth_per_cell(truths)
+        return i * self.head.num + self._responsible(self._blocks(raw)[2][i], true_xy, true_wh, seen)[0], rows
+
+    def _blocks(self, raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`raw` holds three blocks for each image: classes [S^2, C], confidences [S^2, B] and boxes [S^2, B, 4]."""
+        side, num, classes = self.head.side, self.head.num, self.head.classes
+        blocks = raw.flatten(1).split([side**2 * classes, side**2 * num, side**2 * num * 4], 1)
+        return blocks[0].reshape(-1, classes), blocks[1].reshape(-1, num), blocks[2].reshape(-1, num, 4)
+
     def _one_truth_per_cell(self, truths: TrueBoxes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The first truth of each cell: the cell's number in the batch, the offset within it, the size, the class."""
+        """The first truth of each cell: the cell's number in the batch, the offset within it, the size, its row."""
         side = self.head.side
         cells, offsets = truths.cells(truths.boxes.new_tensor([side, side]))
         numbers = (truths.images * side + cells[:, 1]) * side + cells[:, 0]
         _, first, _ = claims(numbers)
-        return numbers[first], offsets[first], truths.boxes[first, 2:], truths.class_ids[first]
+        return numbers[first], offsets[first], truths.boxes[first, 2:], first
 
     def _responsible(self, boxes: Tensor, true_xy: Tensor, true_wh: Tensor, seen: int) -> tuple[Tensor, Tensor]:
         """Which of each cell's boxes [N, B, 4] has the best IoU (if none overlaps, the nearest), and that IoU."""

@@ -33,17 +33,13 @@ class RegionLoss:
         grid, anchors = matching.grid(slots), raw.new_tensor(self.head.anchors)
         xy, wh, objectness = slots[..., :2].sigmoid(), slots[..., 2:4], slots[..., 4].sigmoid().flatten()
         with torch.no_grad():
-            sizes = anchors * wh.clamp(max=matching.MAX_LOG_SIZE).exp()
+            sizes = self._sizes(slots)
             boxes = torch.cat([(matching.cell_origins(slots) + xy) / grid, sizes / grid], -1)
         background = matching.best_truths(boxes, truths)[0].flatten() <= self.thresh
 
-        cells, offsets = truths.cells(grid)
-        shapes = anchors.expand_as(sizes) if self.bias_match else sizes
-        candidates = matching.centred(shapes[truths.images, cells[:, 1], cells[:, 0]] / grid)
-        anchor = matching.iou(candidates, matching.centred(truths.boxes[:, None, 2:]))[..., 0].argmax(1)
-        numbers = matching.slot_numbers(slots, truths.images, cells, anchor)
-        _, _, last = matching.claims(numbers)
-        taken, truths, offsets, anchor = numbers[last], truths.select(last), offsets[last], anchor[last]
+        taken, rows = self._assign(slots, sizes, truths)
+        truths, anchor = truths.select(rows), taken % self.head.slots
+        _, offsets = truths.cells(grid)
         free = torch.ones_like(background).index_fill(0, taken, False)
 
         values = torch.cat([xy, wh], -1).flatten(0, -2)
@@ -58,6 +54,25 @@ class RegionLoss:
             + squared_error(objectness, 0.0, self.noobject_scale * (background & free)),
             "class": self.class_scale * self._class_error(slots.flatten(0, -2)[taken, 5:], truths.class_ids),
         }
+
+    def responsible(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        slots = matching.by_slot(raw, self.head.slots)
+        return self._assign(slots, self._sizes(slots), truths)
+
+    def _sizes(self, slots: Tensor) -> Tensor:
+        """Each box's width and height, in cells."""
+        return slots.new_tensor(self.head.anchors) * slots[..., 2:4].clamp(max=matching.MAX_LOG_SIZE).exp()
+
+    def _assign(self, slots: Tensor, sizes: Tensor, truths: TrueBoxes) -> tuple[Tensor, Tensor]:
+        """Slots, and the rows of their truths: the best shape in the cell of each truth's centre."""
+        grid = matching.grid(slots)
+        cells, _ = truths.cells(grid)
+        shapes = sizes.new_tensor(self.head.anchors).expand_as(sizes) if self.bias_match else sizes
+        candidates = matching.centred(shapes[truths.images, cells[:, 1], cells[:, 0]] / grid)
+        anchor = matching.iou(candidates, matching.centred(truths.boxes[:, None, 2:]))[..., 0].argmax(1)
+        numbers = matching.slot_numbers(slots, truths.images, cells, anchor)
+        _, _, last = matching.claims(numbers)
+        return numbers[last], last
 
     def _class_error(self, values: Tensor, class_ids: Tensor) -> Tensor:
         if self.head.softmax:

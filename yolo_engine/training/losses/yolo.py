@@ -81,6 +81,9 @@ class YoloLoss:
             "class": self._part(class_delta.square().sum(), positive[:, objectness + 1 :], class_delta),
         }
 
+    def responsible(self, raw: Tensor, truths: TrueBoxes, size: Size, seen: int) -> tuple[Tensor, Tensor]:
+        return self._assign(matching.by_slot(raw, self.head.slots), truths, size)
+
     @property
     def _averages_boxes(self) -> bool:
         return self.iou_thresh < 1
