@@ -96,7 +96,7 @@ def detect_image(
 ) -> list[Detection]:
     """Lowest score first, and not clipped. `nms` is plain IoU whatever the cfg says, and 0 suppresses nothing.
 
-    `hier_thresh` has no effect, since it is for class trees.
+    `hier_thresh` has no effect, as in AlexeyAB's Darknet.
     """
     found = network.loaded()(image.pixels, thresh, 1, clip=False)
     found = found[found.class_ids < len(class_names)]

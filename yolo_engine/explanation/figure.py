@@ -64,6 +64,7 @@ class _Sheet:
         picture = Image.fromarray(found.pixels())
         picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
         self._picture = np.asarray(picture) / np.float32(255)
+        self._dark = bool(self._picture.mean() < 0.35)
         self._colors = dict(zip(self._ranked_classes(), _PALETTE, strict=False))
 
     def _ranked_classes(self) -> list[int]:
@@ -105,7 +106,7 @@ class _Sheet:
         head, (columns, rows) = stages.layer.head, stages.layer.grid
         each = f"{head.slots} {'boxes' if head.flat else 'anchors'} in each cell" if head.slots > 1 else "1 box a cell"
         self._backdrop(axes, f"{columns} \u00d7 {rows} grid", each)
-        _cell_lines(axes, stages, "black", 0.75)
+        _cell_lines(axes, stages, "white" if self._dark else "black", 0.75)
         if head.anchors:
             units = (columns, rows) if head.anchors_in_cells else self._explanation.detector.architecture.input_size
             centre, halves = (
@@ -116,7 +117,7 @@ class _Sheet:
 
     def boxes(self, axes: Axes, stages: HeadStages) -> None:
         caption = f"a line is as heavy as its {confidence_name(stages.layer.head)}"
-        self._backdrop(axes, f"{stages.boxes:,} boxes", caption, fade=0.4)
+        self._backdrop(axes, f"{stages.boxes:,} boxes", caption, fade=0.65 if self._dark else 0.4)
         confidence = _confidence(stages).ravel()
         order = np.argsort(confidence)[-_MOST_DRAWN:]
         faintest = min(0.55, 5 / stages.boxes**0.5)  # so that thousands of empty boxes stay a haze
@@ -127,7 +128,7 @@ class _Sheet:
 
     def classes(self, axes: Axes, stages: HeadStages) -> None:
         caption = f"paler where {confidence_name(stages.layer.head)} is low"
-        self._backdrop(axes, "Likeliest class of each cell", caption, fade=0.45, grey=True)
+        self._backdrop(axes, "Likeliest class of each cell", caption, fade=0.7 if self._dark else 0.5, grey=True)
         best, confidence = stages.best_class, _confidence(stages).max(0)
         colors = np.array([to_rgb(self._colors.get(class_id, _OTHER)) for class_id in best.ravel().tolist()])
         opacity = 0.28 + 0.67 * np.sqrt(confidence / max(confidence.max(), self._explanation.conf, 1e-6))
@@ -142,7 +143,7 @@ class _Sheet:
         corners = explanation.to_input((found.boxes / ([found.width, found.height] * 2)).clip(0.003, 0.997))
         colors = np.array([self._colors.get(class_id, _OTHER) for class_id in found.class_ids.tolist()], str)
         dropped, rows = np.flatnonzero(~kept)[:_MOST_DRAWN], np.flatnonzero(kept)[:_MOST_DRAWN]
-        _rectangles(axes, corners[dropped], colors[dropped].tolist(), 1.5, linestyle="--")
+        _rectangles(axes, corners[dropped], colors[dropped].tolist(), 1.5 if len(dropped) < 10 else 0.6, linestyle="--")
         crowded = len(rows) > _MOST_TAGS // 2
         _rectangles(axes, corners[rows[::-1]], colors[rows[::-1]].tolist(), 2 if crowded else 3)
         small = corners[rows][(corners[rows, 2:] - corners[rows, :2]).prod(1) < _SMALL_AREA]
