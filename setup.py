@@ -3,7 +3,6 @@
 import ctypes
 import json
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -19,13 +18,14 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 # Contraction or fast maths would let instruction sets disagree in the last bit, and so keep different boxes.
-CXX_FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math", "-Wall"]
+CXX_FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math"]
+WARNINGS = ["-Wall", "-Wno-psabi"]  # no vector is passed to code from another compiler
 # A network's sums differ by instruction set anyway. Its loops are unrolled as written, so -O2 loses nothing.
 NETWORK_FLAGS = ["-O2", "-ffp-contract=fast"]
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
 # In ascending order: of an inline function that several of them emit, the linker keeps the first copy.
 X86 = {"baseline": [], "avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
-INSTRUCTION_SETS = {"x86_64": X86, "amd64": X86, "aarch64": {"neon": []}, "arm64": {"neon": []}}
+INSTRUCTION_SETS = {"__x86_64__": X86, "__aarch64__": {"neon": []}}  # by the macros that csrc/cpu/bindings.cpp tests
 
 NVCC_FLAGS = ["-std=c++17", "-O3", "--fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall"]
 # The kernels use nothing newer than Turing, so one pass of the compiler serves all. sm_80 code runs on every 8.x.
@@ -67,13 +67,14 @@ def from_environment(name: str, default: str = "") -> list[str]:
     return shlex.split(os.environ.get(name, default))
 
 
-def compiler() -> list[str]:
-    return [*from_environment("CXX", "c++"), *CXX_FLAGS, *from_environment("CXXFLAGS")]
+def compiler(*flags: str) -> list[str]:
+    """CXXFLAGS comes last, so that it overrides our flags."""
+    return [*from_environment("CXX", "c++"), *CXX_FLAGS, *WARNINGS, *flags, *from_environment("CXXFLAGS")]
 
 
 def compile_bindings(source: Path, target: Path, *flags: str) -> list[str | Path]:
     includes = (pybind11.get_include(), sysconfig.get_path("include"), sysconfig.get_path("platinclude"))
-    return [*compiler(), "-O2", *flags, *(f"-isystem{folder}" for folder in includes), "-c", source, "-o", target]
+    return [*compiler("-O2", *flags), *(f"-isystem{folder}" for folder in includes), "-c", source, "-o", target]
 
 
 def link(objects: list[Path], target: Path, *flags: str | Path) -> None:
@@ -92,20 +93,27 @@ def openmp_flags(temp: Path) -> list[str]:
     return [] if sys.platform == "darwin" else ["-fopenmp"]
 
 
+def instruction_sets(temp: Path) -> dict[str, list[str]]:
+    """Those of the processor that the compiler builds for, which need not be this one."""
+    run([*compiler(), "-dM", "-E", "-x", "c++", os.devnull, "-o", temp / "macros"])
+    macros = (temp / "macros").read_bytes().split()
+    return next((sets for macro, sets in INSTRUCTION_SETS.items() if macro.encode() in macros), {"baseline": []})
+
+
 def build_cpu(target: Path, temp: Path) -> None:
     openmp, folder = openmp_flags(temp), Path("csrc/cpu")
-    once = [
-        folder / "bindings.cpp",
-        folder / "net/bindings.cpp",
-        folder / "net/team.cpp",
-        folder / "train/bindings.cpp",
-    ]
-    commands = {temp / f"{n}.o": compile_bindings(source, temp / f"{n}.o", *openmp) for n, source in enumerate(once)}
-    for name, flags in INSTRUCTION_SETS.get(platform.machine().lower(), {"baseline": []}).items():
-        for source in sorted(set(folder.rglob("*.cpp")) - set(once)):
+    bindings, team = sorted(folder.rglob("bindings.cpp")), folder / "net/team.cpp"
+    # As one source, because each would spend ten seconds on the same parts of pybind11.
+    (temp / "bindings.cpp").write_text("".join(f'#include "{source}"\n' for source in bindings))
+    commands = {
+        temp / "bindings.o": compile_bindings(temp / "bindings.cpp", temp / "bindings.o", "-iquote.", *openmp),
+        temp / "team.o": [*compiler("-O2"), "-c", team, "-o", temp / "team.o"],
+    }
+    for name, flags in instruction_sets(temp).items():
+        for source in sorted(set(folder.rglob("*.cpp")) - {*bindings, team}):
             output = temp / f"{source.parent.name}.{source.stem}.{name}.o"
             own = {"net": NETWORK_FLAGS, "train": NETWORK_FLAGS + openmp}.get(source.parent.name, openmp)
-            commands[output] = [*compiler(), *own, *flags, f"-DYOLO_ISA={name}", "-c", source, "-o", output]
+            commands[output] = [*compiler(*own, *flags), f"-DYOLO_ISA={name}", "-c", source, "-o", output]
     run_all(list(commands.values()))
     link(list(commands), target, "-pthread", *openmp)
 
