@@ -1,16 +1,16 @@
-import pytest
-import torch
+from importlib.util import find_spec
 
-from tests import emulation
-from tests.ops.devices import OnDevice
+import pytest
+
 from yolo_engine import ops
-from yolo_engine.ops import backend, gpu
+from yolo_engine.ops import backend
+
+if find_spec("torch"):
+    from tests.ops.devices import GPUS, on_gpu
+else:  # as under .ci/arm
+    GPUS = []
 
 INSTRUCTION_SETS = [name for name in backend.available() if name != "reference"]
-GPUS = [
-    "emulated",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
-]
 
 
 def using(name):
@@ -24,15 +24,6 @@ def using(name):
 def cpu_kernels(request):
     """`ops`, on each instruction set that this processor has."""
     yield from using(request.param)
-
-
-def on_gpu(name):
-    if name == "cuda":
-        assert gpu.kernels_for(torch.empty(0, device="cuda")), "the CPU must not stand in for the CUDA kernels"
-        yield OnDevice("cuda")
-    else:
-        with emulation.emulated():
-            yield OnDevice("cpu")
 
 
 @pytest.fixture(params=GPUS)

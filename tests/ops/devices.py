@@ -1,9 +1,17 @@
 """Lets the tests that speak NumPy drive the CUDA kernels."""
 
 import numpy as np
+import pytest
 import torch
 
+from tests import emulation
 from yolo_engine import ops
+from yolo_engine.ops import gpu
+
+GPUS = [
+    "emulated",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
+]
 
 
 class OnDevice:
@@ -30,3 +38,12 @@ class OnDevice:
         if tensor.numel() == 0:
             return tensor.to(self.device)
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=self.device).copy_(tensor)
+
+
+def on_gpu(name):
+    if name == "cuda":
+        assert gpu.kernels_for(torch.empty(0, device="cuda")), "the CPU must not stand in for the CUDA kernels"
+        yield OnDevice("cuda")
+    else:
+        with emulation.emulated():
+            yield OnDevice("cpu")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests import emulation
-from tests.ops.conftest import GPUS
+from tests.ops.devices import GPUS
 from tests.ops.samples import HEADS, raw_input, scene
 from tests.ops.test_front_ends import python
 from yolo_engine import ops

@@ -14,7 +14,7 @@ import torch
 from tests import emulation
 from tests.emulation.graphs import emulated_graphs
 from tests.inference.toy import picture, write_model
-from tests.ops.conftest import GPUS
+from tests.ops.devices import GPUS
 from tests.ops.test_front_ends import python
 from yolo_engine import Detector, InputError
 from yolo_engine.errors import GpuMemoryError
