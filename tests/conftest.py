@@ -11,9 +11,20 @@ from tests.browser import launch
 from yolo_engine.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+if "PYTEST_XDIST_WORKER" in os.environ:  # idle threads must not spin on the cores of other workers
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests, as tests/quick.py says")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.import_plugin("tests.quick")
 
 
 class Outcome(NamedTuple):
