@@ -36,6 +36,15 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _concatenate(batches: Sequence[BoxBatch]) -> BoxBatch:
+    rows = max(batch.scores.shape[1] for batch in batches)
+
+    def pad(part: np.ndarray) -> np.ndarray:
+        return part if part.ndim == 1 else np.pad(part, {1: (0, rows - part.shape[1])})
+
+    return BoxBatch._make(np.concatenate([*map(pad, parts)]) for parts in zip(*batches, strict=True))
+
+
 class _Mirror:
     """Bytes on the device, and as many in pinned memory, from where a copy needs no wait."""
 
@@ -112,6 +121,9 @@ class GraphRuntime(TorchRuntime):
         self._pixels: _Mirror | None = None
         self._plans: dict[tuple[int, Selection], _Plan] = {}
         self._captures = True  # until one fails
+
+    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
+        return self._within_memory(lambda part: self._detect(part, selection), images, _concatenate)
 
     def _detect(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
         with (

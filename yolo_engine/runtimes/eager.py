@@ -1,8 +1,9 @@
 """The network in eager torch, between our kernels."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,7 @@ from yolo_engine.devices import on_out_of_memory
 from yolo_engine.errors import notice
 from yolo_engine.nn import Network
 from yolo_engine.ops import backend
-from yolo_engine.ops.types import BoxBatch
-from yolo_engine.runtimes.base import Runtime, Selection
+from yolo_engine.runtimes.base import Runtime
 from yolo_engine.runtimes.tf32 import without_tf32
 
 
@@ -33,15 +33,6 @@ def _batch_size(architecture: Architecture, device: torch.device) -> int:
     return max(1, min(most, budget // largest))
 
 
-def _concatenate(batches: Sequence[BoxBatch]) -> BoxBatch:
-    rows = max(batch.scores.shape[1] for batch in batches)
-
-    def pad(part: np.ndarray) -> np.ndarray:
-        return part if part.ndim == 1 else np.pad(part, {1: (0, rows - part.shape[1])})
-
-    return BoxBatch._make(np.concatenate([*map(pad, parts)]) for parts in zip(*batches, strict=True))
-
-
 class TorchRuntime(Runtime):
     """Takes a fused network for its own, and runs it channels-last on the device where it lies."""
 
@@ -56,15 +47,16 @@ class TorchRuntime(Runtime):
         self.batch_size = _batch_size(self.architecture, self.device)
         self._most_images = sys.maxsize  # that fit the GPU at once, as far as is known
 
-    def __call__(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
-        """A batch that the GPU has no memory for is halved, and so are later ones."""
+    def forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
+        return self._within_memory(self._forward, batch, lambda parts: [*map(np.concatenate, zip(*parts, strict=True))])
+
+    def _within_memory[T](self, work: Callable[[Any], T], images: Any, join: Callable[[list[T]], T]) -> T:
+        """`work(images)`. A batch that the GPU has no memory for is halved, and so are later ones."""
         if len(images) > (most := self._most_images):
-            return _concatenate(
-                [self(images[first : first + most], selection) for first in range(0, len(images), most)]
-            )
+            return join([self._within_memory(work, images[at : at + most], join) for at in range(0, len(images), most)])
         with on_out_of_memory("lower the input size, use half precision, or choose the device cpu"):
             try:
-                return self._detect(images, selection)
+                return work(images)
             except torch.OutOfMemoryError:
                 if len(images) == 1:
                     raise
@@ -72,12 +64,9 @@ class TorchRuntime(Runtime):
         self._most_images = len(images) // 2
         self.batch_size = min(self.batch_size, self._most_images)
         notice(f"{self.device} has no memory for {len(images)} images at once, so it takes {self._most_images}.")
-        return self(images, selection)
+        return self._within_memory(work, images, join)
 
-    def _detect(self, images: Sequence[np.ndarray], selection: Selection) -> BoxBatch:
-        return super().__call__(images, selection)
-
-    def forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
+    def _forward(self, batch: np.ndarray) -> Sequence[np.ndarray]:
         survive_fork()
         # A caller's autocast, as in a training loop, must not lower the precision of the answers.
         exact = without_tf32() if self.device.type == "cuda" else nullcontext()
