@@ -23,7 +23,7 @@ def run(
     from yolo_engine.distributed import join_team
     from yolo_engine.media.images import SAMPLE
     from yolo_engine.media.sources import find_sources
-    from yolo_engine.pipeline import classes, text
+    from yolo_engine.pipeline import text
     from yolo_engine.pipeline.driver import is_live
 
     sources = model.take_weights(sources or [])
@@ -34,8 +34,8 @@ def run(
         team.agree((Path(str(source)).name for source in found), classifier.files)
         skips, inputs = pipeline.Skips(), [*classifier.files, *(path for path in found if isinstance(path, Path))]
         sinks: list[pipeline.Sink] = [text.frame_rate()]
-        sinks += [classes.json_lines(json_target, inputs, is_live(found))] if json_target else []
-        sinks += [classes.listing()] if json_target != "-" else []
+        sinks += [text.class_lines(json_target, inputs, is_live(found))] if json_target else []
+        sinks += [text.class_listing()] if json_target != "-" else []
         sinks += [text.progress(found, "Classifying")]
         pipeline.run(partial(classifier.stream, top=top), found, sinks, skips, team=team)
     conclude(skips, len(found))

@@ -12,6 +12,7 @@ from yolo_engine.cli.common import Cfg, Json, Sources, conclude
 from yolo_engine.cli.options import BoxOptions, ModelOptions, TileOptions
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import is_stdout
+from yolo_engine.media.feeds import RECONNECT
 
 
 def run(
@@ -31,7 +32,7 @@ def run(
     ] = False,
     reconnect: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long to retry a stream that drops; inf is for ever.")
-    ] = 60,
+    ] = RECONNECT,
     hide_labels: Annotated[bool, typer.Option("--hide-labels", help="Draw the boxes with no text.")] = False,
     hide_scores: Annotated[bool, typer.Option("--hide-scores", help="Draw the names with no scores.")] = False,
     out: Annotated[
@@ -60,7 +61,7 @@ def run(
     from yolo_engine.distributed import join_team
     from yolo_engine.media.images import SAMPLE
     from yolo_engine.media.sources import find_sources, is_video
-    from yolo_engine.pipeline import pictures, tables, text
+    from yolo_engine.pipeline import csv_file, pictures, text
     from yolo_engine.pipeline.driver import is_live
 
     sources = model.take_weights(sources or [])
@@ -96,7 +97,7 @@ def run(
         draw = methodcaller("draw", hide_labels=hide_labels, hide_scores=hide_scores)
         sinks: list[pipeline.Sink] = [text.frame_rate()]
         sinks += [text.json_lines(json_target, inputs, live)] if json_target else []
-        sinks += [tables.csv_rows(table, inputs, live, [*found, *detector.names])] if table else []
+        sinks += [csv_file.csv_rows(table, inputs, live, [*found, *detector.names])] if table else []
         sinks += [text.darknet_json(result_json, inputs, live)] if result_json else []
         if labels or save_labels:
             from yolo_engine.pipeline.labels import label_files  # which imports the readers of datasets

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 
+RECONNECT = 60.0  # seconds for which a stream that drops is retried, by default
+
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEME = re.compile(r"\s*[a-z][a-z0-9+.-]+:[/\\]", re.IGNORECASE)  # what is left of :// in a Path
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,3})|(/dev/v4l/.+)")

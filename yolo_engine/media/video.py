@@ -14,7 +14,7 @@ import numpy as np
 from yolo_engine.errors import InputError, notice
 from yolo_engine.media.clock import Clock
 from yolo_engine.media.connection import Connection
-from yolo_engine.media.feeds import Feed
+from yolo_engine.media.feeds import RECONNECT, Feed
 from yolo_engine.media.frames import Converter, deinterlaced
 from yolo_engine.media.sound import Soundtrack
 
@@ -50,7 +50,7 @@ class VideoReader:
         source: Path | Feed,
         every_frame: bool = False,
         stop: threading.Event | None = None,
-        reconnect: float = 60.0,
+        reconnect: float = RECONNECT,
     ) -> None:
         if not reconnect >= 0:
             raise InputError(f"reconnect is a number of seconds from 0 up, not {reconnect}")

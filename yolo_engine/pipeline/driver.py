@@ -4,11 +4,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from typing import Any
 
 from yolo_engine.distributed import Team
 from yolo_engine.errors import InputError, notice
-from yolo_engine.media.feeds import Feed
+from yolo_engine.media.feeds import RECONNECT, Feed
 from yolo_engine.media.sources import Source, is_video
 from yolo_engine.pipeline.gathering import gather
 from yolo_engine.pipeline.reading import Failure, Item, Result, Stream, results
@@ -25,7 +24,7 @@ class Skips:
 
     def __init__(self, remark: str = "") -> None:
         self._remark = remark
-        self.sources: dict[Any, InputError] = {}
+        self.sources: dict[object, InputError] = {}
 
     def __call__(self, source: object, error: InputError) -> None:
         if source not in self.sources:
@@ -45,7 +44,8 @@ def run(
     picture_sinks: Sequence[Sink] = (),
     steps: Sequence[Step] = (),
     team: Team = Team(),  # noqa: B008 (frozen)
-    **video_options: Any,
+    every_frame: bool = False,
+    reconnect: float = RECONNECT,
 ) -> None:
     """Take the results of `sources` through `steps` and into the sinks. Those in `picture_sinks` get the pixels.
 
@@ -77,7 +77,7 @@ def run(
         if team.total(stop.is_set()):
             raise KeyboardInterrupt
 
-    own = results(stream, team.share(sources), keep_images=bool(picture_sinks), stop=stop, **video_options)
+    own = results(stream, team.share(sources), bool(picture_sinks), every_frame, reconnect, stop)
     with on_stop(on_signal), ExitStack() as stack, closing(own):
         drawers = [stack.enter_context(sink) for sink in picture_sinks]
         items: Iterator[Item] = own

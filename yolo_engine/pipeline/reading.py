@@ -43,15 +43,12 @@ type Item = Result | Failure
 def results(
     stream: Stream,
     sources: Sequence[Source],
-    *,
-    keep_images: bool = False,
+    keep_images: bool,
+    every_frame: bool,
+    reconnect: float,
     stop: threading.Event | None = None,
-    **video_options: Any,
 ) -> Generator[Item]:
-    """An item for each image and each frame, in order. `stop` ends the wait for a live frame.
-
-    `video_options` are those of `VideoReader`.
-    """
+    """An item for each image and each frame, in order. The last three arguments are those of `VideoReader`."""
     for videos, run in groupby(enumerate(sources), lambda entry: is_video(entry[1])):
         numbered = list(run)
         if not videos:
@@ -59,7 +56,7 @@ def results(
             continue
         for position, source in numbered:
             if not (stop and stop.is_set()):
-                yield from video_results(stream, source, position, keep_images, stop=stop, **video_options)
+                yield from video_results(stream, source, position, keep_images, every_frame, reconnect, stop)
 
 
 def image_results(stream: Stream, paths: Sequence[Any], first: int = 0, keep_images: bool = False) -> Iterator[Item]:
@@ -76,12 +73,20 @@ def image_results(stream: Stream, paths: Sequence[Any], first: int = 0, keep_ima
     yield from failures
 
 
-def video_results(stream: Stream, source: Source, position: int, keep_images: bool, **options: Any) -> Generator[Item]:
+def video_results(
+    stream: Stream,
+    source: Source,
+    position: int,
+    keep_images: bool,
+    every_frame: bool,
+    reconnect: float,
+    stop: threading.Event | None = None,
+) -> Generator[Item]:
     """An item for each frame and then, if the video is damaged, the failure that says so."""
     from yolo_engine.media.video import VideoReader
 
     try:
-        video = VideoReader(source, **options)
+        video = VideoReader(source, every_frame, stop, reconnect)
     except InputError as error:
         yield Failure(position, source, error)
         return

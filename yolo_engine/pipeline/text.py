@@ -17,7 +17,10 @@ from yolo_engine.pipeline.counting import line_text
 from yolo_engine.pipeline.driver import Write
 from yolo_engine.pipeline.reading import Result
 from yolo_engine.progress import progress_bar
-from yolo_engine.writing import json_kind, text_output
+from yolo_engine.writing import Kind, json_kind, text_output
+
+# A line of `detect` starts with the same key, so the second one must follow the path at once.
+_CLASS_LINES = Kind("JSON", rb'\A\s*\{\s*"source":\s*"(?:[^"\\]|\\.)*",\s*"classes"', is_json=True)
 
 
 @contextmanager
@@ -35,6 +38,17 @@ def listing() -> Iterator[Write]:
 def json_lines(path: PathLike, inputs: Iterable[PathLike], live: bool) -> Iterator[Write]:
     with text_output(path, json_kind("source", "frame", "detections"), inputs, live=live) as write:
         yield lambda result: write(json.dumps(result.found.clipped().to_json(), allow_nan=False) + "\n")
+
+
+@contextmanager
+def class_listing() -> Iterator[Write]:
+    yield lambda result: print(result.found, flush=result.found.time is not None)
+
+
+@contextmanager
+def class_lines(path: PathLike, inputs: Iterable[PathLike], live: bool) -> Iterator[Write]:
+    with text_output(path, _CLASS_LINES, inputs, live=live) as write:
+        yield lambda result: write(json.dumps(result.found.to_json(), allow_nan=False) + "\n")
 
 
 @contextmanager

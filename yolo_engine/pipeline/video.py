@@ -8,7 +8,7 @@ from pathlib import Path
 from yolo_engine.files import PathLike
 from yolo_engine.inference import Detections, Detector
 from yolo_engine.inference.names import Classes
-from yolo_engine.media.feeds import Feed
+from yolo_engine.media.feeds import RECONNECT, Feed
 from yolo_engine.media.sources import existing_file
 from yolo_engine.pipeline.pictures import DRAW, check_named, recording
 from yolo_engine.pipeline.reading import Failure, video_results
@@ -25,7 +25,7 @@ def detect_video(
     track: bool = False,
     count_lines: Sequence[Sequence[float]] = (),
     every_frame: bool = False,
-    reconnect: float = 60.0,
+    reconnect: float = RECONNECT,
     classes: Classes = None,
     agnostic: bool = False,
     max_detections: int | None = None,
@@ -50,7 +50,7 @@ def detect_video(
     )  # fmt: skip
     if out:
         check_named(Path(out), video, (".mp4",))
-    items = video_results(stream, video, 0, keep_images or bool(out), every_frame=every_frame, reconnect=reconnect)
+    items = video_results(stream, video, 0, keep_images or bool(out), every_frame, reconnect)
     sink = recording(Path(out), DRAW, named=True) if out else nullcontext(id)
     with sink as write, closing(items), suppress(GeneratorExit):
         for item in tracking(items) if tracking else items:

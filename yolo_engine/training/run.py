@@ -13,7 +13,7 @@ from yolo_engine.distributed import Team, join_team
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, read_text
 from yolo_engine.nn import Network
-from yolo_engine.training import cpu
+from yolo_engine.training import cpu_settings
 from yolo_engine.training.checkpoint import RunState, Tensors, read_checkpoint
 from yolo_engine.training.data import RunData
 from yolo_engine.training.folder import RunFolder
@@ -21,14 +21,14 @@ from yolo_engine.training.loop import Loop, Run
 from yolo_engine.training.optimizer import copy_into, named_arrays
 from yolo_engine.training.options import Options
 from yolo_engine.training.plan import Plan, plan_new, plan_resumed
-from yolo_engine.training.start import load_start
+from yolo_engine.training.starting_weights import load_start
 from yolo_engine.training.trainer import Trainer
 
 
 def run_training(cfg: PathLike, data: PathLike, options: Options) -> Run:
     """Train to the end, or to a pause. Under torchrun every process calls this, and one of them leads."""
     with join_team(options.device, training=True) as team, ExitStack() as stack:
-        with cpu.denormals_flushed():
+        with cpu_settings.denormals_flushed():
             torch.ones(2**20).sum()  # starts torch's threads, which keep the setting
         with team.one_voice():
             source = Architecture.from_cfg(cfg, options.size)

@@ -14,7 +14,7 @@ from yolo_engine.devices import on_out_of_memory
 from yolo_engine.distributed import Team
 from yolo_engine.nn import Network
 from yolo_engine.runtimes.tf32 import without_tf32
-from yolo_engine.training import cpu
+from yolo_engine.training import cpu_settings
 from yolo_engine.training.checkpoint import Tensors
 from yolo_engine.training.cpu_layers import use_cpu_kernels
 from yolo_engine.training.data import RunData
@@ -60,7 +60,7 @@ class Trainer:
     def _prepare_network(self) -> None:
         if self.team.device.type == "cpu":
             layers, images = self.network.architecture.layers, len(self._mini_batches[0])
-            cpu.keep_freed_memory(sum(16 * images * layer.shape.size + 48 * layer.floats for layer in layers))
+            cpu_settings.keep_freed_memory(sum(16 * images * layer.shape.size + 48 * layer.floats for layer in layers))
             use_cpu_kernels(self.network)
         else:
             torch.backends.cudnn.benchmark = True
@@ -73,7 +73,7 @@ class Trainer:
     def step(self, step: int) -> dict[str, float]:
         """Make update number `step`, from 1. Returns the loss's parts per image, or raises `Diverged`."""
         with (
-            cpu.denormals_flushed(),
+            cpu_settings.denormals_flushed(),
             nullcontext() if self._amp else without_tf32(),
             on_out_of_memory("raise the cfg's subdivisions, or lower the input size"),
         ):

@@ -17,13 +17,13 @@ def classifier(context: typer.Context) -> None:
     _run("classifier", context.args)
 
 
-def _run(family: str, words: list[str]) -> None:
+def _run(family: str, given: list[str]) -> None:
     from yolo_engine.cli.darknet.arguments import parse, usage
     from yolo_engine.pipeline import Skips
 
-    if words in (["help"], ["-h"]):
+    if given in (["help"], ["-h"]):
         return print(usage(family))
-    arguments, skips = parse(family, words), Skips()
+    arguments, skips = parse(family, given), Skips()
     module = import_module(f"{__name__}.{_MODULES.get(arguments.command, 'datasets')}")
     getattr(module, f"run_{arguments.command}")(arguments, skips)
     raise typer.Exit(1 if skips else 0)

@@ -3,7 +3,7 @@ import torch
 
 from yolo_engine import Network
 from yolo_engine.training.recipe import Recipe
-from yolo_engine.training.start import load_start
+from yolo_engine.training.starting_weights import load_start
 
 
 @pytest.mark.parametrize("name", ["yolov1-tiny", "yolov1-nano"])
