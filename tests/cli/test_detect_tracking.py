@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.inference.toy import picture, write_model
-from tests.media.clips import read_clip, write_clip
+from tests.media.clips import jpeg_part, read_clip, serve, write_clip
 from yolo_engine import Detector
 from yolo_engine.inference.video import detect_video
 
@@ -39,6 +39,20 @@ def test_ids_and_counts_reach_every_output(cli):
     assert read_clip("a.mp4")[1][0][64, 110, :2].min() > 100  # the line
     from_python = detect_video(Detector("toy.cfg"), "clip.mp4", count_lines=[(0, 0.5, 1, 0.5)])
     assert [found.to_json() for found in from_python] == lines
+
+
+def test_a_track_outlives_a_dropped_stream_and_live_rows_are_appended(cli):
+    def chunks():
+        if (row := next(rows, None)) is None:
+            return []
+        return (jpeg_part(picture(0, row, cell=(32, 32))) for _ in range(4))
+
+    for _ in range(2):
+        rows = iter((1, 2))
+        with serve(chunks) as url:
+            options = "--count-line", "0,.5,1,.5", "--csv", "a.csv", "--every-frame", "--reconnect", 1
+            assert "0 up, 1 down (1 red)" in cli("detect", "toy.cfg", url, *options).out
+    assert {row["track_id"] for row in table("a.csv")} == {"1"} and len(table("a.csv")) > 8
 
 
 def test_each_video_starts_afresh_and_pictures_are_as_ever(cli):
