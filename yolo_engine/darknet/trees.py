@@ -45,7 +45,7 @@ def read_tree(path: PathLike) -> Tree:
 
 def read_map(path: PathLike, tree: Tree) -> tuple[int, ...]:
     """Each line is the node of `tree` that stands for one class of a dataset."""
-    nodes = []
+    nodes: list[int] = []
     for line, text in _lines(path):
         if not (re.fullmatch("[0-9]{1,18}", text) and int(text) < len(tree)):
             expected = f"the number of a class of {tree.path}, from 0 to {len(tree) - 1}"

@@ -181,7 +181,8 @@ def _mark_truths(grid: Axes, boxes: Axes, stages: HeadStages, head: int, truths:
         _rectangles(boxes, box, _TRUTH, 2.2, zorder=5)
         grid.plot(*(truth[:2] + truth[2:]) / 2, "o", color="white", markeredgecolor="black", markersize=5, zorder=6)
         for axes, corners in ((grid, truth), (boxes, box)):
-            axes.text(*np.nan_to_num(corners[:2]).clip(0.005, 0.95), str(one.truth), in_layout=False, **style)
+            left, top = np.nan_to_num(corners[:2]).clip(0.005, 0.95)
+            axes.text(left, top, str(one.truth), in_layout=False, **style)
     boxes.set_xlabel(f"green: responsible for an object; loss {sum(truths.losses[head].values()):.3g}")
 
 
