@@ -2,7 +2,7 @@
 
     python -m benchmarks.bccd
 
-It runs `new`, `train` and `eval` as a user would, and exits 1 if the mAP or the time misses its target.
+It runs `train` and `eval` as a user would, and exits 1 if the mAP or the time misses its target.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-MIN_MAP, MAX_MINUTES = 0.85, 15
+MIN_MAP, MAX_MINUTES = 0.90, 3.2
 
 
 def command(*words):
@@ -39,19 +39,16 @@ def main():
     options = parser.parse_args()
     data, model = options.data.resolve(), options.model.resolve()
     out = (options.out or Path(tempfile.mkdtemp(prefix="bccd-"))).resolve()
-    cfg, pause = out / "bccd.cfg", ["--until", options.until] if options.until else []
+    pause = ["--until", options.until] if options.until else []
 
-    _, refitting = command("new", model, data, "--out", cfg)
-    run, training = command(
-        "train", cfg, data, "--weights", model.with_suffix(".weights"), "--out", out / "run", *pause
-    )
-    score, scoring = command("eval", data, "--split", options.split, "--cfg", cfg, "--weights", run["best"])
+    run, training = command("train", model, data, "--out", out / "run", *pause)
+    score, scoring = command("eval", data, "--split", options.split, "--cfg", run["folder"])
 
-    minutes = (refitting + training + scoring) / 60
+    minutes = (training + scoring) / 60
     classes = ", ".join(f"{name} {ap:.4f}" for name, ap in score["per_class"].items())
     print(f"{run['best']}: val mAP {run['best_map']} at step {run['best_step']} of {run['step']}")
     print(f"{options.split} mAP {score['map']:.4f} ({score['protocol']}, IoU 0.5; target {MIN_MAP}): {classes}")
-    parts = f"new {refitting:.0f} s, train {training:.0f} s, eval {scoring:.0f} s"
+    parts = f"train {training:.0f} s, eval {scoring:.0f} s"
     print(f"{minutes:.1f} minutes (target {MAX_MINUTES}): {parts}")
     return 0 if score["map"] >= MIN_MAP and minutes <= MAX_MINUTES else 1
 

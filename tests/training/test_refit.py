@@ -5,6 +5,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from tests.training.toy import cfg_text, write_cfg, write_dataset
 from yolo_engine.darknet import Architecture, bundled_cfgs, check_weights, find_cfg
@@ -94,3 +95,24 @@ def test_no_input_and_no_other_names_file_is_overwritten(cli, tmp_path):
         assert cli("new", cfg, data, "--out", out).status == 2
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
     assert cli("new", cfg, data, "--out", tmp_path / "shapes.cfg").status == 0  # its names are the dataset's own
+
+
+@pytest.mark.parametrize(
+    ("side", "box", "picture", "options", "expected"),
+    [
+        (320, 0.02, 500, [], 416),
+        (320, 0.2, 500, [], 320),
+        (320, 0.02, 400, [], 320),
+        (416, 0.02, 900, [], 416),
+        (320, 0.02, 500, ["--size", 256], 256),
+    ],
+)
+def test_a_small_input_grows_for_small_objects_in_detailed_images(cli, tmp_path, side, box, picture, options, expected):
+    (tmp_path / "set").mkdir()
+    Image.new("RGB", (picture, picture)).save(tmp_path / "set/a.png")
+    (tmp_path / "set/a.txt").write_text(f"0 .5 .5 .5 .5\n1 .2 .2 {box} {box}\n")
+    cfg = write_cfg(tmp_path, net=f"width={side}\nheight={side}")
+    outcome = cli("new", cfg, tmp_path / "set", "--out", tmp_path / "new.cfg", *options)
+    architecture = Architecture.from_cfg(tmp_path / "new.cfg")
+    assert architecture.input_size == (expected, expected) and ("--size chooses" in outcome.err) == (expected > side)
+    assert architecture.heads[0].anchors[1] == (expected / 2, expected / 2)

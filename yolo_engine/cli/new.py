@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from yolo_engine.cli.common import Cfg, Data, Json, write_json
+from yolo_engine.cli.common import Cfg, Data, Json, Size, parse_size, write_json
 from yolo_engine.files import refuse_overwrite
 
 
@@ -15,6 +15,7 @@ def run(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="NEW.cfg", help="Where to write it. NEW.names goes beside it.")],
     split: Annotated[str | None, typer.Option(help="The split that will be trained on. By default train.")] = None,
+    size: Size = None,
     json: Json = None,
 ) -> None:
     """Refit a cfg to a dataset: classes, filters, anchors and a schedule for fine-tuning."""
@@ -24,7 +25,7 @@ def run(
     from yolo_engine.training.refit import refit, save
 
     source, dataset = Architecture.from_cfg(cfg), load_dataset(data, split)
-    result = refit(source, dataset, out)
+    result = refit(source, dataset, out, parse_size(size))
     inputs = [source.path, *dataset.files()]
     if json:
         refuse_overwrite(json, inputs)

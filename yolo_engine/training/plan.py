@@ -37,7 +37,7 @@ def plan_new(source: Architecture, images: RunData, options: Options) -> Plan:
     listed, owner = (None, source.path) if options.darknet else _listed_names(source)
     refitting = options.refit and not options.darknet and not _has_classes_of(images, source, listed)
     if refitting:
-        refit.add_edits(edits, source, images.training, len(images.names), options.epochs)
+        refit.add_edits(edits, source, images.training, len(images.names), options.epochs, options.size)
     else:
         images = images.for_model(listed or _padded(images.names, source.classes), owner)
         refit.add_epochs(edits, source, len(images.training), options.epochs)

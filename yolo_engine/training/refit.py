@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +15,13 @@ from yolo_engine.darknet.layers.learned import Connected
 from yolo_engine.data import Dataset
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import atomic_path, refuse_overwrite
+from yolo_engine.ops.types import Size
 
 EPOCHS = 40
+ENLARGED_EPOCHS = 30  # where the input was enlarged, which makes each step dearer
 MIN_STEPS = 500
+ENLARGEMENT, LARGEST_SIDE = 1.3, 416  # of an input too small for the objects; benchmarks/bccd.py gains most from this
+SMALL_OBJECT_CELLS = 2  # along the side of an object, on the finest grid
 MINI_BATCH_GIB = 2  # of layer outputs; training needs about three times as much
 SMALL_NETWORK = 2_000_000  # parameters
 
@@ -31,24 +36,34 @@ class Refit:
     anchor_iou: float | None  # the boxes' mean IoU with their best anchor; None for YOLOv1
 
 
-def refit(source: Architecture, dataset: Dataset, out: Path) -> Refit:
-    """Set the classes, the filters before each head, the anchors and a schedule. All other lines stay as they are."""
+def refit(source: Architecture, dataset: Dataset, out: Path, size: Size | None = None) -> Refit:
+    """Set the classes, the filters before each head, the anchors, a schedule and perhaps the size. Other lines stay."""
     if not source.heads:
         raise InputError(f"{source.path} has no [yolo], [region] or [detection] section to refit")
     dataset.verify(images=False)
     edits: Edits = defaultdict(dict)
-    anchor_iou = add_edits(edits, source, dataset, len(dataset.names))
+    anchor_iou = add_edits(edits, source, dataset, len(dataset.names), size=size)
     text = edit_cfg(source.path.read_bytes().decode("utf-8-sig", "surrogateescape"), source, edits)
     return Refit(text, Architecture.from_text(text, out), dataset.names, anchor_iou)
 
 
 def add_edits(
-    edits: Edits, source: Architecture, dataset: Dataset, classes: int, epochs: int | None = None
+    edits: Edits,
+    source: Architecture,
+    dataset: Dataset,
+    classes: int,
+    epochs: int | None = None,
+    size: Size | None = None,
 ) -> float | None:
     """Add all the edits of a refit. Returns `Refit.anchor_iou`."""
     _fit_classes(source, classes, edits)
     _thaw(source, edits)
-    edits[source.net].update(_schedule(source, len(dataset), epochs))
+    larger = None if size else _larger_size(source, dataset)
+    if size := size or larger:
+        edits[source.net].update(width=str(size[0]), height=str(size[1]))
+        source = source.resized(*size)
+    usual_epochs = ENLARGED_EPOCHS if larger else EPOCHS
+    edits[source.net].update(_schedule(source, len(dataset), epochs, usual_epochs))
     return _fit_anchors(source, dataset, edits)
 
 
@@ -113,6 +128,26 @@ def _fit_classes(source: Architecture, classes: int, edits: Edits) -> None:
             edits[feeder.section]["learning_rate"] = None
 
 
+def _larger_size(source: Architecture, dataset: Dataset) -> Size | None:
+    """A somewhat larger input, if a class is small for a small network's grids and the images have the detail."""
+    factor = min(ENLARGEMENT, LARGEST_SIDE / max(source.input_size))
+    width, height = (round(side * factor) // 32 * 32 for side in source.input_size)
+    if width <= source.input.width or height <= source.input.height or any(head.flat for head in source.heads):
+        return None
+    labels, finest = dataset.labels, max(layer.grid for layer in source.head_layers)
+    cells = np.sqrt(((labels.boxes[:, 2:] - labels.boxes[:, :2]) * finest).prod(1))
+    small = np.bincount(labels.class_ids, cells < SMALL_OBJECT_CELLS) > np.bincount(labels.class_ids) / 2
+    with suppress(InputError):  # the images are not here, or the network is tied to its size
+        some = dataset.subset(range(0, len(dataset), len(dataset) // 50 + 1))
+        if small.any() and (np.median(some.image_sizes, 0) >= (width, height)).all() and source.resized(width, height):
+            notice(
+                f"{dataset.names[small.argmax()]} is a small class for the input of {source.path}, "
+                f"so the refit takes {width} x {height}; --size chooses another"
+            )
+            return width, height
+    return None
+
+
 def _thaw(source: Architecture, edits: Edits) -> None:
     """These keys were set for another schedule and dataset, and would keep most of the network from learning."""
     for layer in source.layers:
@@ -138,10 +173,10 @@ def _fit_anchors(source: Architecture, dataset: Dataset, edits: Edits) -> float 
     return found.avg_iou
 
 
-def _schedule(source: Architecture, images: int, epochs: int | None) -> dict[str, str | None]:
+def _schedule(source: Architecture, images: int, epochs: int | None, usual_epochs: int) -> dict[str, str | None]:
     """For fine-tuning: AdamW, a linear warm-up, one cosine, and an average over about the last tenth of the steps."""
     batch = 8 if images < 1000 else 16 if images < 5000 else 32 if images < 20_000 else 64
-    usual = max(math.ceil(EPOCHS * images / batch / 100) * 100, MIN_STEPS)
+    usual = max(math.ceil(usual_epochs * images / batch / 100) * 100, MIN_STEPS)
     steps = math.ceil(epochs * images / batch) if epochs else usual
     room = MINI_BATCH_GIB * 2**30 / (4 * sum(layer.shape.size for layer in source.layers))
     mini_batch = min(batch, 16, 2 ** max(int(math.log2(room)), 1))
