@@ -201,3 +201,44 @@ def test_backups_and_other_datasets_in_a_voc_folder_are_reported_and_not_read(tm
     write(tmp_path / "backup/a.xml", CAT.replace("cat", "yak"))
     dataset = load_dataset(tmp_path)
     assert (len(dataset), dataset.names, len(dataset.leftover_problems())) == (3, samples.NAMES, 2)
+
+
+def test_labels_under_other_names_in_another_folder_are_not_background(tmp_path):
+    labelled(tmp_path / "images/first.jpg")
+    for stem in "xyz":
+        write_image(tmp_path / f"images/{stem}.jpg")
+    write(tmp_path / "old/stray.txt", "0 .5 .5 .2 .2")
+    assert len(load_dataset(tmp_path).labels.missing) == 3
+    write(tmp_path / "old/frame_x.txt", "0 .5 .5 .2 .2")
+    with pytest.raises(InputError, match="belongs to no image"):
+        load_dataset(tmp_path).verify()
+
+
+def test_every_folder_of_a_roboflow_coco_export_is_a_split(tmp_path):
+    text = samples.coco_file(tmp_path / "one").read_text()
+    for split in ("train", "night"):
+        write(tmp_path / "set" / split / "_annotations.coco.json", text)
+    assert list_splits(tmp_path / "set") == ["night", "train"]
+
+
+TYPED = ["Dog", "dog", "stop sign", "Stop_Sign", "A", "a", "B-", "B", "1-2", "12"]
+JOINED = ["dog", "dog", "stop sign", "stop sign", *TYPED[4:]]
+
+
+def test_spellings_of_one_name_are_one_class_unless_a_list_has_both(tmp_path):
+    write_image(tmp_path / "a.jpg")
+    write(tmp_path / "a.xml", voc_xml([(name, (4, 2, 20, 10), False) for name in TYPED]))
+    assert names_of(load_dataset(tmp_path)) == JOINED
+    rows = "".join(f"a.jpg,{name},4,2,20,10\n" for name in TYPED)
+    table = load_dataset(write(tmp_path / "all.csv", f"image,label,xmin,ymin,xmax,ymax\n{rows}"))
+    assert (names_of(table), table.names) == (JOINED, tuple(sorted(set(JOINED))))
+    write(tmp_path / "classes.txt", "\n".join(TYPED))
+    assert names_of(load_dataset(tmp_path)) == TYPED
+
+
+def test_darknets_own_names_file_renumbers_nothing(tmp_path):
+    labelled(tmp_path / "data/obj/a.jpg")
+    write(tmp_path / "data/coco.names", "person\ncar")
+    write(tmp_path / "my.names", "car\nperson")
+    write(tmp_path / "train.txt", "data/obj/a.jpg")
+    assert names_of(load_dataset(write(tmp_path / "my.data", "train = train.txt\nnames = my.names"))) == ["car"]

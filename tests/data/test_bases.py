@@ -1,8 +1,11 @@
 """Which folder a file's relative paths start from."""
 
+import json
+from pathlib import Path
+
 import pytest
 
-from tests.data.samples import labelled, write
+from tests.data.samples import labelled, write, write_image
 from yolo_engine import InputError
 from yolo_engine.data import data_file_names, list_splits, load_dataset
 
@@ -88,3 +91,53 @@ def test_a_yamls_path(tmp_path):
     assert load_dataset(write(tmp_path / "cfg/my.yaml", "path: copy\ntrain: images/train")).paths == [str(image)]
     with pytest.raises(InputError, match="could be"):
         load_dataset(write(tmp_path / "copy/data.yaml", f"path: {tmp_path}\ntrain: images/train"))
+
+
+def test_a_yamls_path_from_the_repository_that_holds_it(tmp_path):
+    image = labelled(tmp_path / "datasets/pets/images/a.jpg")
+    write_image(tmp_path / "repo/data/images/bus.jpg")
+    assert load_dataset(write(tmp_path / "repo/data/a.yaml", "path: ../../datasets/pets\ntrain: images")).paths == [
+        str(image)
+    ]
+    assert load_dataset(write(tmp_path / "repo/cfg/a.yaml", "path: ../datasets/pets\ntrain: images")).paths == [
+        str(image)
+    ]
+
+
+def test_a_copy_whose_path_leads_to_the_original_is_refused(tmp_path):
+    labelled(tmp_path / "copy/images/train/a.jpg")
+    with pytest.raises(InputError, match="could be"):
+        load_dataset(write(tmp_path / "copy/data.yaml", "path: ..\ntrain: images/train"))
+
+
+def test_roboflows_downloader_starts_some_paths_with_the_exports_name(tmp_path):
+    images = {split: labelled(tmp_path / f"Pets-1/{split}/images/a.jpg") for split in ("train", "test")}
+    write(tmp_path / "Pets-1/data.yaml", "train: Pets-1/train/images\ntest: ../test/images")
+    assert {split: Path(load_dataset("Pets-1", split).paths[0]) for split in list_splits("Pets-1")} == images
+
+
+def test_a_lost_train_split_is_not_replaced_by_test(tmp_path):
+    labelled(tmp_path / "new/test/images/a.jpg")
+    with pytest.raises(InputError, match="cannot find"):
+        load_dataset(write(tmp_path / "new/data.yaml", "train: ../train/images\ntest: ../test/images"))
+
+
+@pytest.mark.parametrize(("name", "text"), [("obj.data", "train = data/train.txt"), ("all.txt", "data/obj/a.jpg")])
+def test_darknets_files_start_from_the_working_folder_though_it_holds_a_namesake(name, text, tmp_path):
+    write(tmp_path / name, text)
+    assert load_dataset(write(tmp_path / "cfg" / name, text)).paths[0] == str(tmp_path / "data/obj/a.jpg")
+
+
+@pytest.mark.parametrize(("name", "text"), [("data.yaml", "train: train/images"), ("all.txt", "data/obj/a.jpg")])
+def test_an_export_whose_paths_are_wrong_does_not_read_the_dataset_around_it(name, text, tmp_path, monkeypatch):
+    labelled(tmp_path / "new/pictures/z.jpg")
+    monkeypatch.chdir("new")
+    with pytest.raises(InputError, match=r"cannot find|correct the paths"):
+        load_dataset(write(tmp_path / "new" / name, text)).verify()
+
+
+def test_coco_with_images_of_its_own_takes_none_from_above(tmp_path):
+    write_image(tmp_path / "a.jpg")
+    write_image(tmp_path / "new/pictures/a.jpg")
+    document = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 1, "name": "cup"}]}
+    assert load_dataset(write(tmp_path / "new/all.json", json.dumps(document))).paths == [str(tmp_path / "new/a.jpg")]

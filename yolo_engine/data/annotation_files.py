@@ -3,15 +3,17 @@
 import mmap
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from yolo_engine.data.bases import Base, BaseChooser
 from yolo_engine.data.label_files import holds_labels
-from yolo_engine.data.paths import Location
+from yolo_engine.data.paths import Location, files_under, is_image
 from yolo_engine.data.splits import split_role
+
+_FOR_LABELS = re.compile(r"^(ann(o\w*|s)?|labels?|jsons?)$", re.IGNORECASE)  # such a folder's own pictures are masks
 
 
 def annotation_files(location: Location, suffix: str, *marks: bytes) -> list[Path]:
@@ -35,8 +37,8 @@ def split_of(file: Path, location: Location) -> str | None:
 def find_images(file: Path, written: Sequence[str], split: str = "") -> list[str]:
     """The paths of the images that `file` lists, all from one folder.
 
-    It is looked for beside the file and then one folder up: `SPLIT`, `images/SPLIT`, `images` and so on. Tools
-    write paths into their own storage, so the bare file names are tried as well.
+    It is looked for beside the file and then, unless that has images of its own, one folder up: `SPLIT`,
+    `images/SPLIT`, `images` and so on. Tools write paths into their own storage, so the bare names are tried as well.
     """
     if any(os.path.isabs(path) and os.path.isfile(path) for path in written[:20]):  # noqa: PTH113, PTH117
         return list(map(Base.at(file.parent).resolve, written))
@@ -46,12 +48,18 @@ def find_images(file: Path, written: Sequence[str], split: str = "") -> list[str
     splits = filter(None, (split, file.stem.removeprefix("instances_"), file.stem.rpartition("_")[2]))
     of_split = [form.format(name) for name in splits for form in ("{}", "images/{}", "{}/images")]
     own = Path(os.path.abspath(file.parent))  # noqa: PTH100
-    for folder in (own,) if (own / "images").is_dir() else (own, own.parent):
+    for folder in _folders_for(own):
         for spelling, chooser in zip(spellings, choosers, strict=True):
             for inner in (of_split, ("", "images", "data", "JPEGImages")):
                 if base := chooser.best(Base.at(folder / name) for name in inner):
                     return list(map(base.resolve, spelling))
-    return list(map(Base.at(own).resolve, written))
+    return list(map(Base.at(own, f"{own.name}/").resolve, written))
+
+
+def _folders_for(own: Path) -> Iterator[Path]:
+    yield own
+    if _FOR_LABELS.search(own.name) or not any(map(is_image, files_under(own))):
+        yield own.parent
 
 
 def _contains(file: str | Path, marks: Sequence[bytes]) -> bool:

@@ -5,12 +5,15 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
+from yolo_engine.data.label_files import has_labelled_images
 from yolo_engine.errors import InputError
 
+FOLDER_DESCRIPTIONS = ("data.yaml", "dataset.yaml")  # each describes the folder that it lies in
 _SAMPLE = 200  # paths tried from each base
 
 
@@ -63,12 +66,13 @@ class BaseChooser:
                 self.best([best, working])
             if len(self.found(best)) == len(self._written):
                 return best
-            wider = (base for base in self._outside(working) if self.found(base).items() > self.found(best).items())
+            outside = self._outside(working, or_working_folder)
+            wider = (base for base in outside if self.found(base).items() > self.found(best).items())
             return next(wider, best)  # which finds the very same files, and more
         if holder := next(filter(self.has_folders, own), None):  # the files are missing, not elsewhere
             return holder
         renamed = folder._replace(prefix=self._written[0].partition("/")[0] + "/")  # paths begin with its old name
-        return self.best(self._outside(working)) or self.best([renamed]) or own[0]
+        return self.best(self._outside(working, or_working_folder)) or self.best([renamed]) or own[0]
 
     def best(self, bases: Iterable[Base]) -> Base | None:
         """The base that finds the most, if any fits. Raises if two of them find different files for one path."""
@@ -94,11 +98,25 @@ class BaseChooser:
         folders = {os.path.dirname(base.resolve(written)) for written in self._written}
         return any(folder.startswith(base.folder + os.sep) and os.path.isdir(folder) for folder in folders)
 
-    def _outside(self, working: Base) -> list[Base]:
-        """A folder that holds another file of this one's name is another dataset's, and is left alone."""
+    @cached_property
+    def is_among_images(self) -> bool:
+        """Whether the file's folder holds labelled images, as an export does and a folder of settings does not."""
+        return has_labelled_images(self._file.parent)
+
+    def _outside(self, working: Base, is_darknets: bool) -> list[Base]:
+        """The nearest folder above that fits and the working folder, unless they are another dataset's.
+
+        That shows in another file of this one's name, or in paths that pass by the labelled images beside this one.
+        """
+        inside = os.path.realpath(self._file.parent) + os.sep
 
         def fits(base: Base) -> bool:
-            return not os.path.exists(os.path.join(base.folder, self._file.name)) and bool(self.found(base))
+            found = self.found(base).values()
+            if not found or any(path.startswith(inside) for path in found) or (base == working and is_darknets):
+                return bool(found)
+            if os.path.exists(os.path.join(base.folder, self._file.name)):
+                return False
+            return (base == working and self._file.name.lower() not in FOLDER_DESCRIPTIONS) or not self.is_among_images
 
         above = (Base(str(folder)) for folder in Path(os.path.abspath(self._file)).parents[1:])
         return [base for base in (next(filter(fits, above), None), working) if base and fits(base)]

@@ -16,7 +16,8 @@ from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 
 _WRITTEN_WITH_LABELS = ("classes.txt", "_darknet.labels")  # by labelImg and Label Studio, and by Roboflow
-_INNER_FOLDER = re.compile(r"(JPEG)?images|obj_.+_data", re.IGNORECASE)
+_DARKNETS_OWN = ("coco.names", "voc.names", "9k.names", "openimages.names")  # in data/, beside users' images
+_INNER_FOLDER = re.compile(r"(JPEG)?images|imgs?|obj_.+_data", re.IGNORECASE)
 
 
 class Renumbering(NamedTuple):
@@ -64,6 +65,8 @@ def unite_classes(
             # Where the description lies, other .names files and descriptions may be those of other models.
             shared = declared and (top.is_relative_to(place) or place == declared.file.absolute().parent)
             known[place] = _first_of(place / name for name in _WRITTEN_WITH_LABELS) if shared else class_list_in(place)
+            if declared and (found := known[place]) and found.file.name in _DARKNETS_OWN:
+                known[place] = None
         return known[place]
 
     own = {folder: next(filter(None, map(list_in, _places(Path(folder), top))), None) for folder in folders}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from yolo_engine.errors import InputError
+from yolo_engine.errors import InputError, notice
 
 # Darknet's coco.names keeps VOC's words for four of COCO's classes. Two more differ only by a space.
 _OLDER_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
@@ -17,6 +17,23 @@ def canonical(name: str) -> str:
     """A name without its case, spaces, hyphens, underscores or older spelling."""
     plain = re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
     return _OLDER_SPELLINGS.get(plain, plain)
+
+
+def join_spellings(used: Iterable[str], declared: Sequence[str] = ()) -> dict[str, str]:
+    """For each name typed into labels, its class's name: `dog` for `Dog`, `stop_sign` for `stop sign`.
+
+    A `declared` spelling leads, or else the first in lower case. Single letters, and declared names, stay apart.
+    """
+
+    def key(name: str) -> str:
+        return name if len(name) == 1 else re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])", "", name.casefold())
+
+    names = sorted(set(used).difference(declared), key=lambda name: (name != name.lower(), name))
+    leaders = {key(name): name for name in reversed([*declared, *names])}
+    joined = {name: leaders[key(name)] for name in names}
+    if changes := [f"{name!r} as {leader!r}" for name, leader in joined.items() if name != leader]:
+        notice(f"other spellings of a class count as that class: {some(changes)}")
+    return {name: name for name in declared} | joined
 
 
 def are_numbers(names: Sequence[str]) -> bool:

@@ -103,7 +103,7 @@ class Dataset:
         ]
 
     def twin_classes(self) -> Iterator[Problem]:
-        """Names that differ only in case may be a slip, or letters, so they are neither joined nor refused."""
+        """Letters, and the names of a list whose order models rely on, are neither joined nor refused."""
         first: dict[str, int] = {}
         for number, name in enumerate(self.names):
             if (twin := first.setdefault(name.casefold(), number)) != number:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from yolo_engine.darknet import read_names, read_options
-from yolo_engine.data.bases import Base, BaseChooser
+from yolo_engine.data.bases import FOLDER_DESCRIPTIONS, Base, BaseChooser
 from yolo_engine.data.labels import MAX_CLASSES
 from yolo_engine.data.limits import MAX_YAML_FILE, refuse_large
 from yolo_engine.data.paths import files_under, is_image, names_in, numbered_lines
@@ -81,7 +81,7 @@ def read_description(path: Path, working_folder_first: bool = False) -> Descript
 def description_in(folder: Path) -> Path | None:
     """The file that a folder stands for: its data.yaml or dataset.yaml, or its only .data or YAML that has names."""
     files = [folder / name for name in names_in(folder) if name.lower().endswith(SUFFIXES)]
-    for pattern in ("data.yaml", "dataset.yaml", "*.data"):
+    for pattern in (*FOLDER_DESCRIPTIONS, "*.data"):
         if len(found := [file for file in files if file.match(pattern, case_sensitive=False) and file.is_file()]) == 1:
             return found[0]
     found = [file for file in files if file.suffix.lower() != ".data" and _has_names(file)]
@@ -139,22 +139,24 @@ def _read_yaml_file(path: Path) -> Description:
     own = Base.at(path.parent)
     stated = str(lower.get("path", "."))
     root = Base(own.resolve(stated))
+    paths = [each.written for key, row in mentions.items() if key.lower() not in _NOT_SPLITS for each in row]
+    has_dots = any("../" in written.replace("\\", "/") for written in paths)
+    without_dots = own._replace(prefix="../")  # Roboflow's, which lead out of its export
 
     def choose(chooser: BaseChooser) -> Base:
-        if root != own and chooser.found(root):  # a full path may lead back to where this copy was made from
-            return (chooser.best([root, own]) if os.path.isabs(stated) else None) or root  # noqa: PTH117
-        without_dots = own._replace(prefix="../")  # Roboflow's, which lead out of its export
-        if any("../" in each.written.replace("\\", "/") for row in mentions.values() for each in row):
-            if chooser.found(without_dots):
-                return without_dots
-        elif root != own and not chooser.found(own):  # Ultralytics starts `path` from a folder of its settings
+        if root != own and chooser.found(root):  # it may lead back to where this copy was made from
+            is_rival = not Path(root.folder).is_relative_to(own.folder) and chooser.found(own)
+            return (chooser.best([root, own]) if is_rival and chooser.is_among_images else None) or root
+        if has_dots and chooser.found(without_dots):
+            return without_dots
+        if root != own and not chooser.found(own):  # Ultralytics starts `path` from a folder of its settings
             outer = (Base(Base.at(folder).resolve(stated)) for folder in (*Path(own.folder).parents, Path.cwd()))
             return chooser.best(outer) or chooser.choose()
         return chooser.choose()
 
     base, splits = _place_splits(path, mentions, [], choose)
-    if base.prefix == "../":  # Roboflow lists all three splits, even one that it left out for having no images
-        splits = {key: row for key, row in splits.items() if os.path.exists(base.resolve(row[0].written))}  # noqa: PTH110
+    if base == without_dots:
+        splits = _roboflow_splits(splits, base)
     count = (_class_count(lower["nc"], path), f"{path}: nc") if "nc" in lower else None
     names = _yaml_names(lower.get("names"), path)
     if count and isinstance(names, list) and count[0] != len(names):  # as when a comma was forgotten
@@ -162,6 +164,24 @@ def _read_yaml_file(path: Path) -> Description:
     if isinstance(names, Mention) and os.path.exists(beside := own.resolve(names.written)):  # noqa: PTH110
         names = names._replace(written=beside)
     return Description(path, base, splits, names, count)
+
+
+def _roboflow_splits(splits: dict[str, list[Mention]], base: Base) -> dict[str, list[Mention]]:
+    """Roboflow lists `val` and `test` even if it left them out, and its downloader starts some paths one folder up."""
+
+    def exists(written: str) -> bool:
+        return Path(base.resolve(written)).exists()
+
+    def inside(mention: Mention) -> Mention:
+        rest = mention.written.partition("/")[2]
+        return mention._replace(written=rest) if rest and not exists(mention.written) and exists(rest) else mention
+
+    rows = {key: list(map(inside, row)) for key, row in splits.items()}
+    return {
+        key: row
+        for key, row in rows.items()
+        if split_role(key) == "train" or not row[0].written.startswith("..") or exists(row[0].written)
+    }
 
 
 def _place_splits(

@@ -5,7 +5,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -67,13 +68,32 @@ def labels_without_image(images: Sequence[str], read: Iterable[str]) -> list[str
 
 
 def misplaced_labels(unlabelled: Sequence[str], top: Path) -> list[str]:
-    """The files below `top` that hold labels under nearly the name of an `unlabelled` image, and are no other's."""
-    wanted, near = {loose_stem(image) for image in unlabelled}, []
+    """The label files below `top` that belong to no image, and seem meant for the `unlabelled` ones.
+
+    They have nearly such an image's name, or are enough for half of them and lie in folders where none is used.
+    """
+    files = list(_some_files(top, _SEARCHED + 4 * len(unlabelled)))
+    taken = {label[:-4] for image in files if is_image(image) for label in label_paths(image)}
+    folders = defaultdict(list)
+    for file in files:
+        if file[-4:].lower() in (".txt", ".xml"):
+            folders[file.rpartition(os.sep)[0]].append(file)
+    unused = (each for each in folders.values() if taken.isdisjoint(file[:-4] for file in each))
+    strays = [file for each in unused for file in each if file[-4:].lower() == ".txt" and holds_labels(file)]
+    wanted = set(map(loose_stem, unlabelled))
+    near = [file for file in files if loose_stem(file) in wanted]
+    used = {find_label(image) for image in filter(is_image, near)}
+    near = [file for file in near if file not in used and holds_labels(file)]
+    return near or (strays if 2 * len(strays) >= len(unlabelled) else [])
+
+
+def has_labelled_images(folder: Path) -> bool:
+    return any(map(find_label, filter(is_image, _some_files(folder, _SEARCHED))))
+
+
+def _some_files(folder: Path, most: int) -> Iterator[str]:
     with suppress(InputError):  # a list may lie anywhere, also above folders that are closed, or very large
-        for file in islice(visible_files(top, set()), _SEARCHED + 4 * len(unlabelled)):
-            near += [file] * (loose_stem(file) in wanted)
-    taken = {find_label(image) for image in filter(is_image, near)}
-    return [file for file in near if file not in taken and holds_labels(file)]
+        yield from islice(visible_files(folder.absolute(), set()), most)
 
 
 def loose_stem(path: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from yolo_engine.data.annotation_files import find_images, split_of
+from yolo_engine.data.classes import join_spellings
 from yolo_engine.data.dataset import Dataset, Splits
 from yolo_engine.data.labels import LabelCollector, Labels
 from yolo_engine.data.paths import Location
@@ -64,7 +65,8 @@ def listed_splits(location: Location, format: str, files: Sequence[Path], parse:
     listings = {file: parse(file) for file in files}
     declared = [class_name(name) for listing in listings.values() for name in listing.names]
     used = {class_name(box.name) for listing in listings.values() for image in listing.images for box in image.boxes}
-    names = list(dict.fromkeys(filter(None, (*declared, *sorted(used)))))
+    joined = join_spellings(used, declared)
+    names = list(dict.fromkeys(filter(None, (*declared, *sorted(joined.values())))))
     parts: dict[str | None, dict[Path, list[ListedImage]]] = defaultdict(lambda: defaultdict(list))
     for file, listing in listings.items():
         split = split_of(file, location)
@@ -80,12 +82,12 @@ def listed_splits(location: Location, format: str, files: Sequence[Path], parse:
         for file, images in parts[split].items():
             paths += find_images(file, [image.path for image in images], split or "")
         images = [image for listed in parts[split].values() for image in listed]
-        return Dataset(location.path, format, paths, partial(_read, paths, images, names), files)
+        return Dataset(location.path, format, paths, partial(_read, paths, images, names, joined), files)
 
     return {split: partial(open_split, split) for split in parts}
 
 
-def _read(paths: Sequence[str], images: Sequence[ListedImage], names: Sequence[str]) -> Labels:
+def _read(paths: Sequence[str], images: Sequence[ListedImage], names: Sequence[str], joined: dict[str, str]) -> Labels:
     collector, class_ids = LabelCollector(paths), {name: number for number, name in enumerate(names)}
     for index, (path, image) in enumerate(zip(paths, images, strict=True)):
         try:
@@ -96,7 +98,7 @@ def _read(paths: Sequence[str], images: Sequence[ListedImage], names: Sequence[s
         collector.empty += not image.boxes
         for place, box in enumerate(image.boxes):
             if name := class_name(box.name):
-                collector.add(index, place, class_ids[name], box.corners, False)
+                collector.add(index, place, class_ids[joined[name]], box.corners, False)
             else:
                 collector.problems.append(Problem(box.where, "the box has no class; give it one or delete it"))
     return collector.finish(names, partial(_locate, images))

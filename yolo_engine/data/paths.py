@@ -67,13 +67,13 @@ def files_under(folder: str | Path) -> list[str]:
 
 
 def originals(files: Iterable[str], labelled: Callable[[str], object]) -> list[str]:
-    """The images among `files`, less those that `detect` drew, which would pass for background unless `labelled`."""
+    """The images among `files`, less those that we drew, which would pass for background unless `labelled`."""
     kept: list[str] = []
     drawn: list[str] = []
     for image in filter(is_image, files):
         (kept if labelled(image) or not is_annotated(Path(image)) else drawn).append(image)
     if drawn:
-        notice(f"leaving out {len(drawn)} picture(s) that `detect` drew, such as {drawn[0]}")
+        notice(f"leaving out {len(drawn)} picture(s) that yolo-engine drew, such as {drawn[0]}")
     return kept
 
 

@@ -17,7 +17,6 @@ from yolo_engine.data.labels import LabelCollector, Labels
 from yolo_engine.data.named_boxes import stated_or_measured
 from yolo_engine.data.paths import Location, visible
 from yolo_engine.data.problems import Problem
-from yolo_engine.data.splits import split_folders
 from yolo_engine.errors import InputError
 
 
@@ -72,7 +71,7 @@ def any_json(location: Location) -> Splits:
 def _conventional_files(folder: Path) -> dict[str, Path]:
     """COCO's `annotations/instances_SPLIT.json` and Roboflow's `SPLIT/_annotations.coco.json`, unless converted."""
     files = {file.stem[len("instances_") :]: file for file in visible(folder, "annotations/instances_?*.json")}
-    files |= {place.name: file for place in split_folders(folder) for file in place.glob("_annotations.coco.json")}
+    files |= {file.parent.name: file for file in visible(folder, "*/_annotations.coco.json")}
     return {} if (folder / "labels").is_dir() else files
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from yolo_engine.data.class_lists import class_list_near
-from yolo_engine.data.classes import match_names
+from yolo_engine.data.classes import join_spellings, match_names
 from yolo_engine.data.dataset import Dataset, Splits
 from yolo_engine.data.descriptions import ClassList
 from yolo_engine.data.formats.voc_pairs import Pair, pair_files
@@ -190,8 +190,10 @@ def _read(pairs: Sequence[Pair], others: Sequence[str], unmatched: Sequence[str]
         collector.note_unmatched(unmatched, "an image's XML has its name, or gives that name as <filename>")
 
     used = sorted({found.name for found in objects})
-    names = list(map(class_name, classes.names)) if classes else sorted({*used, *_names_in(others)})
+    joined = {} if classes else join_spellings({*used, *_names_in(others)})
+    names = list(map(class_name, classes.names)) if classes else sorted(set(joined.values()))
     class_ids = {name: number for number, name in enumerate(names)}
+    class_ids |= {name: class_ids[leader] for name, leader in joined.items()}
     class_ids |= {name: match_names([name], names)[0] for name in used if name not in class_ids}
     locate = partial(_locate, [pair.xml for pair in pairs])
     for image, place, name, box, difficult in objects:
