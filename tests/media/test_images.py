@@ -210,6 +210,15 @@ def test_a_jpeg_that_lacks_pixels_is_refused(options):
             read_image(data[:end])
 
 
+@pytest.mark.parametrize("options", JPEG_KINDS, ids=str)
+def test_zeros_after_a_jpeg_are_neither_pixels_nor_a_fault(options):
+    data, zeros = encoded("JPEG", exif=oriented(6), **options), bytes(50_000)
+    for whole in (data, data[:-2]):
+        np.testing.assert_array_equal(read_image(whole + zeros), read_image(data))
+    with pytest.raises(InputError):
+        read_image(data[:-200] + zeros)
+
+
 @pytest.mark.parametrize(("size", "saved"), [((1, 200_000), (1, 65_500)), ((131_000, 4), (65_500, 2))])
 def test_a_picture_too_long_for_jpeg_is_shrunk(tmp_path, size, saved):
     save_jpeg(Image.new("RGB", size), tmp_path / "a.jpg")

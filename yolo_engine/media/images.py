@@ -56,6 +56,7 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 _STRIP_PIXELS = 1 << 16
 _JPEG_MAX_SIDE = 65_500
+_UNWRITTEN, _LAST_ZEROS = bytes(64), 2  # so many zeros at the end are padding, but for the first few
 _JPEG_BLOCK = 1 << 22  # bytes decoded in one call; between two calls a thread must wait for the GIL
 
 
@@ -146,6 +147,11 @@ def _identified(file: IO[bytes]) -> ImageFile.ImageFile:
 
 def _decoded_jpeg(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
     image.decodermaxblock = _JPEG_BLOCK
+    file.seek(-len(_UNWRITTEN), os.SEEK_END)
+    if file.read() == _UNWRITTEN:  # libjpeg would take the zeros of an unfinished copy for pixels
+        file.seek(0)
+        file = BytesIO(file.read().rstrip(b"\0") + _UNWRITTEN[:_LAST_ZEROS])
+        image = _identified(file)
     try:
         image.load()
     except OSError:
