@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 from tests.inference.toy import write_model
 from yolo_engine import InputError, Network
-from yolo_engine.media.gallery import Gallery, save_annotated
+from yolo_engine.media.gallery import Gallery, is_annotated, save_annotated
 from yolo_engine.plotting import figure
 from yolo_engine.writing import check_output, json_kind, output_path, text_output
 
@@ -85,6 +86,20 @@ def test_a_plot_replaces_a_plot_but_no_photograph(suffix):
     Image.new("RGB", (4, 4)).save(f"photo{suffix}", "PNG" if suffix == ".svg" else None)
     with pytest.raises(InputError, match="write over"), figure(f"photo{suffix}", 1, 1):
         pass
+
+
+@pytest.mark.parametrize("suffix", [".png", ".svg", ".pdf"])
+def test_a_users_own_figure_is_not_our_plot(suffix):
+    Figure().savefig(f"mine{suffix}")
+    with pytest.raises(InputError, match="write over"), figure(f"mine{suffix}", 1, 1):
+        pass
+
+
+def test_a_plot_of_the_first_release_is_replaced_by_one_that_no_dataset_takes_for_an_image():
+    Figure(dpi=110).savefig("chart.png")
+    with figure("chart.png", 1, 1):
+        pass
+    assert is_annotated(Path("chart.png"))
 
 
 def test_weights_replace_only_weights_and_a_backbone_no_trained_model(cli, tmp_path):

@@ -10,15 +10,22 @@ from matplotlib.figure import Figure
 
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
+from yolo_engine.media.gallery import PLOT_MARK
 from yolo_engine.writing import Kind, check_output, output_path
 
-_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
-_PLOT = Kind("a plot", rb"Matplotlib|\A%PDF-1.4\n%\xac\xdc \xab\xba")  # its signatures in each format
+_SIGNING = {
+    ".png": {"metadata": {"Software": PLOT_MARK}},
+    ".svg": {"metadata": {"Creator": PLOT_MARK}},
+    ".pdf": {"metadata": {"Creator": PLOT_MARK}},
+    ".jpg": {"pil_kwargs": {"comment": PLOT_MARK}},
+}
+_DPI = 110  # 0x10EB pixels a metre, by which a PNG from before the mark is known
+_PLOT = Kind("a plot", PLOT_MARK.encode() + rb"|\A\x89PNG.*Matplotlib.*pHYs\0\0\x10\xeb")
 
 
 def check_plot_path(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{path}: a plot's name must end in one of {', '.join(_SUFFIXES)}")
+    if Path(path).suffix.lower() not in _SIGNING:
+        raise InputError(f"{path}: a plot's name must end in one of {', '.join(_SIGNING)}")
     check_output(path, _PLOT)
 
 
@@ -28,11 +35,11 @@ def figure(path: PathLike, width: float, height: float) -> Iterator[Figure]:
     check_plot_path(path)
     with rc_context({"text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter of a script that the font lacks
-        canvas = Figure((width, height), dpi=110, layout="constrained")
+        canvas = Figure((width, height), dpi=_DPI, layout="constrained")
         yield canvas
         with output_path(path, _PLOT) as draft:
-            signed = {"pil_kwargs": {"comment": "Matplotlib"}} if draft.suffix.lower() == ".jpg" else {}
-            canvas.savefig(draft, **signed)  # type: ignore[arg-type]
+            suffix = Path(path).suffix.lower()
+            canvas.savefig(draft, format=suffix[1:], **_SIGNING[suffix])  # type: ignore[arg-type]
 
 
 def literal(text: str, limit: int = 28) -> str:

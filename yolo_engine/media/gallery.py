@@ -23,6 +23,7 @@ _MARK_REACH = 96  # bytes from a file's start or end; in a JPEG the comment foll
 _STEM_BYTES = 220  # leaves room for our endings within the usual 255
 _HASH_LENGTH = 16
 
+PLOT_MARK = "Plotted by yolo-engine"
 ANNOTATED = Kind("an annotated copy", _MARK)
 
 
@@ -106,8 +107,9 @@ def video_mark(source: PathLike | Feed) -> bytes:
 
 
 def is_annotated(path: Path) -> bool:
-    """Whether this file is a picture, crop or video that we drew."""
-    return path.suffix.lower() in (".jpg", ".jpeg", ".mp4") and _MARK in _marked_part(path)
+    """Whether this file is a picture, crop, video or plot that we drew."""
+    part = _marked_part(path) if path.suffix.lower() in (".jpg", ".jpeg", ".png", ".mp4") else b""
+    return _MARK in part or PLOT_MARK.encode() in part
 
 
 def _absolute(path: PathLike) -> Path:
