@@ -12,10 +12,10 @@ _WEIGHTS = re.compile(r"(.+_|)(best|last|final)\.weights")  # Darknet's command 
 
 def beside(weights: PathLike | None, name: str) -> Path | None:
     """The file `name` of the run that wrote `weights`, if a run did and the file is there."""
-    if weights is None or not (written := _WEIGHTS.fullmatch(Path(weights).name)):
-        return None
-    file = Path(weights).with_name(written[1] + name)
-    return file if file.is_file() else None
+    for path in () if weights is None else (Path(weights), Path(weights).resolve()):  # a link leads to the run
+        if (written := _WEIGHTS.fullmatch(path.name)) and (file := path.with_name(written[1] + name)).is_file():
+            return file
+    return None
 
 
 def best_weights(cfg: Path) -> Path | None:

@@ -179,3 +179,16 @@ def test_hotcoco_is_imported_only_for_its_protocol(data, tmp_path):
     arguments = ["eval", str(data), "--detections", str(write(tmp_path / "none.json", "[]"))]
     program = f"import sys; sys.modules['hotcoco'] = None; from yolo_engine.cli import main; main({arguments})"
     assert "mAP 0.00%" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(("lowest", "cut"), [(0.25, 0.25), (0.01, None)])
+def test_detections_cut_by_a_threshold_give_a_lower_bound(lowest, cut, cli, data, tmp_path):
+    rows = "".join(f"g {lowest + step / 20} 1 1 9 9\n" for step in range(10))
+    saved = write(tmp_path / "comp4_det_test_green.txt", rows)
+    assert scored(cli, data, "--detections", saved)["cut"] == cut
+    assert ("lower bound" in cli("eval", data, "--detections", saved).out.splitlines()[-1]) == bool(cut)
+
+
+def test_a_link_to_a_runs_weights_stands_for_the_run(cli, data, model, run, tmp_path):
+    (link := tmp_path / "current.weights").symlink_to(run[-1])
+    assert scored(cli, data, "--cfg", model, "--weights", link)["split"] == "held-out"

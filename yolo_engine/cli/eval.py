@@ -112,11 +112,17 @@ def run(
         )
         predictions = predictions if conf is None else predictions.where(predictions.scores > conf)
     evaluation = score(predictions, dataset, rules, thresholds)
+    cut = predictions.cut if detections or conf != CONF else None
+    if cut:
+        remarks.append(
+            f"no score is under {cut:.2f}, so the mAP is a lower bound; for all of it, detect with --conf {CONF}"
+        )
+        notice(remarks[-1])
 
     if json_target != "-":
-        _print_evaluation(dataset, evaluation, trained_on)
+        _print_evaluation(dataset, evaluation, trained_on, cut)
     if json_target:
-        scored = {"split": dataset.split, "trained_on": trained_on, "skipped": list(skips.sources)}
+        scored = {"split": dataset.split, "trained_on": trained_on, "cut": cut, "skipped": list(skips.sources)}
         write_json(json_target, evaluation.to_json() | scored, inputs)
     if report:
         remarks += [f"{len(skips)} images could not be read, and their objects count as missed"] * bool(skips)
@@ -162,7 +168,7 @@ def _check_outputs(
             raise InputError(f"{folder} is a file; give the name of a folder")
 
 
-def _print_evaluation(dataset: Dataset, evaluation: Evaluation, trained_on: int | None) -> None:
+def _print_evaluation(dataset: Dataset, evaluation: Evaluation, trained_on: int | None, cut: float | None) -> None:
     seen = f", of which {trained_on} were trained on" if trained_on else ""
     print(f"{printable(str(dataset))}: {evaluation.images} images{seen}\n")
     rows = [
@@ -186,7 +192,8 @@ def _print_evaluation(dataset: Dataset, evaluation: Evaluation, trained_on: int 
     if evaluation.coco:
         print_table(list(evaluation.coco), [["-" if v is None else f"{v:.3f}" for v in evaluation.coco.values()]], ())
         print()
-    print(f"mAP {evaluation.map:.2%} over {len(evaluation.per_class)} classes ({evaluation.title})")
+    bound = f", a lower bound: the scores are cut at {cut:.2f}" if cut else ""
+    print(f"mAP {evaluation.map:.2%} over {len(evaluation.per_class)} classes ({evaluation.title}){bound}")
 
 
 def _threshold(conf: float) -> str:

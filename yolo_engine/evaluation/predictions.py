@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from yolo_engine.inference import Detector
 
 CONF, NMS_IOU = 0.005, 0.45  # as in Darknet's `detector map`
+_TELLING, _HIGH_CUT = 10, 0.1  # so many different scores, with none this low, were cut by a threshold
 
 ErrorHandler = Callable[[Any, InputError], None]
 
@@ -40,6 +41,12 @@ class Predictions:
     boxes: np.ndarray  # [N, 4] corners in pixels
     scores: np.ndarray  # [N]
     class_ids: np.ndarray  # [N]
+
+    @property
+    def cut(self) -> float | None:
+        """The lowest score, if a threshold seems to have taken the lower ones that AP needs."""
+        lowest = float(self.scores.min(initial=1))
+        return lowest if lowest > _HIGH_CUT and len(np.unique(self.scores)) >= _TELLING else None
 
     def where(self, keep: np.ndarray) -> Predictions:
         columns = (self.image_ids, self.boxes, self.scores, self.class_ids)

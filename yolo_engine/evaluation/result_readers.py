@@ -22,11 +22,10 @@ from yolo_engine.errors import InputError, notice
 from yolo_engine.evaluation.category_ids import Numbering, read_categories
 from yolo_engine.evaluation.class_matching import match_detected
 from yolo_engine.evaluation.image_ids import image_ids, image_lookup, image_stems, match_sources
-from yolo_engine.evaluation.predictions import CONF, Predictions, reconcile_sizes
+from yolo_engine.evaluation.predictions import Predictions, reconcile_sizes
 from yolo_engine.files import PathLike
 
 _COMP4_STEM = re.compile(r"comp\d+_(?:.*?_)??det_[^_]+_(.+)")
-_TELLING, _HIGH_CUT = 20, 0.1  # so many scores, with none this low, were cut by a threshold
 _FARTHEST = 1e12  # pixels; it keeps areas finite
 _Number = Annotated[float, Meta(gt=-_FARTHEST, lt=_FARTHEST)]
 _Side = Annotated[float, Meta(ge=1, lt=1e9)]
@@ -155,8 +154,6 @@ def _read_json_lines(text: str, path: Path, dataset: Dataset, model: Sequence[st
     images = np.repeat(list(positions.values()), [len(lines[source].detections) for source in positions])
     names, numbers = _match_seen_classes(_seen_classes(found, path, model or ()), path, dataset)
     boxes, scores = _corners(each.box for each in found) * scales[images], np.array([each.score for each in found])
-    if len(scores) >= _TELLING and scores.min() > _HIGH_CUT:
-        notice(f"{path} has no score under {scores.min():.2f}, which lowers the mAP; run `detect` with --conf {CONF}")
     return Predictions(names, sizes, images, boxes, scores, numbers[[each.class_id for each in found]])
 
 
