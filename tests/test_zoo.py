@@ -78,7 +78,7 @@ def test_shipped_weights_are_found_from_any_folder(tmp_path, monkeypatch):
     shutil.copy(write_model(tmp_path), touch("package/cfg/toy.cfg"))
     Path("toy.weights").unlink()
     monkeypatch.setattr(zoo, "BUNDLED", tmp_path / "package")
-    monkeypatch.setattr(zoo, "MODELS", [zoo.Model("toy", "voc")])
+    monkeypatch.setattr(zoo, "MODELS", [zoo.BundledModel("toy", "voc")])
     assert zoo.find_weights(Architecture.from_cfg("toy.cfg")) == shipped
 
 
@@ -118,7 +118,7 @@ def host(monkeypatch):
 
 def served(host, *answers):
     urls = tuple(f"{host.url}/{answer}" for answer in answers)
-    return zoo.Model("toy", "voc", len(GOOD) - 20, urls, f"sha256:{hashlib.sha256(GOOD).hexdigest()}")
+    return zoo.BundledModel("toy", "voc", len(GOOD) - 20, urls, f"sha256:{hashlib.sha256(GOOD).hexdigest()}")
 
 
 def test_hosts_are_tried_in_order_until_one_is_right(host, cache):

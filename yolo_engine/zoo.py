@@ -18,7 +18,7 @@ from yolo_engine.progress import progress_bar
 
 
 @dataclass(frozen=True)
-class Model:
+class BundledModel:
     """The network in the bundled cfg/NAME.cfg. With no URL, its weights are shipped in weights/ or do not exist."""
 
     name: str
@@ -45,8 +45,10 @@ _ALEXEY_PRE = "https://github.com/AlexeyAB/darknet/releases/download/darknet_yol
 
 def _published(
     name: str, dataset: str, payload_bytes: int, hosts: tuple[str, ...], checksum: str | None = None, file: str = ""
-) -> Model:
-    return Model(name, dataset, payload_bytes, tuple(f"{host}{file or name}.weights" for host in hosts), checksum)
+) -> BundledModel:
+    return BundledModel(
+        name, dataset, payload_bytes, tuple(f"{host}{file or name}.weights" for host in hosts), checksum
+    )
 
 
 # fmt: off
@@ -69,9 +71,9 @@ MODELS = (
     _published("yolov4-tiny", "coco", 24_251_256, (_ALEXEY, _HANK, _ALEXEY_PRE),
                "sha1:451caaab22fb9831aa1a5ee9b5ba74a35ffa5dcb"),
     _published("yolov7-tiny", "coco", 24_967_540, (_ALEXEY,)),
-    Model("yolov1-paper", "voc"),
-    Model("yolov1-nano", "voc"),
-    Model("yolov2-nano", "voc"),
+    BundledModel("yolov1-paper", "voc"),
+    BundledModel("yolov1-nano", "voc"),
+    BundledModel("yolov2-nano", "voc"),
 )
 # fmt: on
 
@@ -83,7 +85,7 @@ _HTTP_HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; yolo-engine)"}  # pjred
 _TIMEOUTS = (3, 15)  # seconds to connect, and of silence after that
 
 
-def identify(architecture: Architecture) -> Model | None:
+def identify(architecture: Architecture) -> BundledModel | None:
     """The bundled model that is the same network, whatever the cfg is called."""
     for model in MODELS:
         possible = model.payload_bytes in (None, architecture.payload_bytes) and model.cfg.is_file()
@@ -155,7 +157,7 @@ def _is_bundled_name(name: str) -> bool:
     return any(model.name == name for model in MODELS)
 
 
-def _notice_stand_in(cfg: Path, model: Model) -> None:
+def _notice_stand_in(cfg: Path, model: BundledModel) -> None:
     if model.name != cfg.stem:
         same = f"it is the same network as {model.name}, so using that model's weights"
         notice(f"{cfg}: found no {cfg.stem}.weights; {same}")
@@ -177,7 +179,7 @@ def _first_file(folders: list[Path], name: str) -> Path | None:
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 
-def download(model: Model) -> Path:
+def download(model: BundledModel) -> Path:
     """Fetch published weights into the cache, from the first host whose file has the right size and checksum."""
     if not model.urls:
         raise InputError(f"{model.name} has no published weights; train it, or give a file with --weights")
@@ -199,7 +201,7 @@ def download(model: Model) -> Path:
     )
 
 
-def _try_fetch(model: Model, url: str, target: Path) -> str | None:
+def _try_fetch(model: BundledModel, url: str, target: Path) -> str | None:
     """Return what went wrong at this host, if anything. A fault of the local disk is raised: no mirror would help."""
     import requests
 
@@ -219,7 +221,7 @@ def _try_fetch(model: Model, url: str, target: Path) -> str | None:
     return None
 
 
-def _fetch(model: Model, url: str, draft: Path) -> None:
+def _fetch(model: BundledModel, url: str, draft: Path) -> None:
     """Write the host's answer to `draft`, and raise `InputError` unless it has the right size and checksum."""
     import requests
     from rich.progress import DownloadColumn, TransferSpeedColumn

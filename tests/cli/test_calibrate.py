@@ -64,3 +64,12 @@ def test_a_rare_outlier_is_cut_off_and_a_common_one_kept():
         return calibration.best_range(counts)
 
     assert best(1) < 2 and best(10**6) > 90
+
+
+def test_the_ranges_are_measured_with_the_fit_that_will_be_used(cli, cfg):
+    Image.new("RGB", (64, 8), "red").save("wide.png")
+    for photo in cfg.parent.glob("photos/*"):
+        photo.write_bytes(cfg.with_name("wide.png").read_bytes())
+    for fit in ("stretch", "letterbox"):
+        assert cli("calibrate", cfg, "photos", "--fit", fit, "--out", f"{fit}.json").status == 0
+    assert cfg.with_name("stretch.json").read_text() != cfg.with_name("letterbox.json").read_text()

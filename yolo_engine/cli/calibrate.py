@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from yolo_engine.cli.common import Cfg, Json, write_json
-from yolo_engine.cli.options import ModelFiles
+from yolo_engine.cli.options import ModelFiles, Resize
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
 from yolo_engine.progress import track
@@ -23,6 +23,7 @@ def run(
     *,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default NAME.int8.json.")] = None,
     model: ModelFiles,
+    fit: Resize = None,
     split: Annotated[str | None, typer.Option(help="Of a dataset. By default val, or else test.")] = None,
     count: Annotated[int, typer.Option(min=1, help="How many of the pictures to measure, evenly spread.")] = 64,
     json: Json = None,
@@ -38,7 +39,7 @@ def run(
     if out:
         check_output(out, RANGES_FILE)
     paths, dataset = _pictures(data, split)
-    exact = model.detector(cfg, runtime="native")
+    exact = model.detector(cfg, runtime="native", fit=fit and fit.value)
     architecture, out = exact.architecture, out or Path(f"{exact.architecture.path.stem}.int8.json")
     assert exact.weights is not None
     inputs = [*exact.files, *(dataset.files() if dataset else paths)]
@@ -50,7 +51,7 @@ def run(
     layers = calibrate(architecture, exact.weights, track(images, "Measuring", count), exact.fit == "letterbox", out)
     result: dict[str, Any] = {"out": str(out), "layers": layers, "pictures": count - len(skip)}
     if dataset:
-        for key, detector in (("float32", exact), ("int8", model.detector(cfg, int8=out))):
+        for key, detector in (("float32", exact), ("int8", model.detector(cfg, int8=out, fit=exact.fit))):
             evaluation = evaluate(detector, dataset, on_error=skip)
             result |= {"protocol": evaluation.protocol, f"{key}_map": evaluation.map}
     if json:

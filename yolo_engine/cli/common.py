@@ -34,17 +34,8 @@ Data = Annotated[
         metavar="DATA", help="A .data file, image list, YOLO folder, data.yaml, VOC or COCO folder, or COCO .json."
     ),
 ]
-Weights = Annotated[Path | None, typer.Option(help="A .weights file. By default it is found or downloaded.")]
-Names = Annotated[Path | None, typer.Option(help="A .names file. By default it is found like the weights.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
-Half = Annotated[bool, typer.Option("--half", help="On a GPU, run the network in float16.")]
 Size = Annotated[str | None, typer.Option(metavar="N|WxH", help="The network's input size. By default the cfg's.")]
-RuntimeName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="What runs the network: native or torch. By default the faster.")
-]
-Int8 = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Run in 8-bit integers, with the scales that `calibrate` wrote.")
-]
 
 
 def checked_json(target: str | None) -> str | None:

@@ -9,6 +9,7 @@ import typer
 
 from yolo_engine.cli.common import Cfg, Json, print_table, write_json
 from yolo_engine.cli.options import Conf, Iou, ModelOptions
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import refuse_overwrite
 
@@ -24,8 +25,8 @@ def run(
     ] = None,
     *,
     model: ModelOptions,
-    conf: Conf = 0.25,
-    iou: Iou = 0.45,
+    conf: Conf = CONF,
+    iou: Iou = IOU,
     cell: Annotated[
         str | None, typer.Option(metavar="COLUMN,ROW", help="Print this cell's numbers. Both count from 0.")
     ] = None,

@@ -8,6 +8,7 @@ import typer
 
 from yolo_engine.cli.common import Cfg, Json, write_json
 from yolo_engine.cli.options import ModelFiles
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.errors import InputError
 
 
@@ -24,8 +25,8 @@ def run(
     model: ModelFiles,
     form: Annotated[Form | None, typer.Option(help="What the model gives. By default decoded boxes.")] = None,
     dynamic: Annotated[bool, typer.Option("--dynamic/--static", help="Any batch size, or only 1.")] = True,
-    conf: Annotated[float, typer.Option(help="For --form nms: keep scores above this.")] = 0.25,
-    iou: Annotated[float, typer.Option(help="For --form nms: the overlap above which a box is dropped.")] = 0.45,
+    conf: Annotated[float, typer.Option(help="For --form nms: keep scores above this.")] = CONF,
+    iou: Annotated[float, typer.Option(help="For --form nms: the overlap above which a box is dropped.")] = IOU,
     json: Json = None,
 ) -> None:
     """Write a model as ONNX, and check that the file gives our answers."""

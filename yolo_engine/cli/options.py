@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from typer import Option
 
-from yolo_engine.cli.common import Device, Fit, Half, Int8, Names, RuntimeName, Size, Weights, parse_size
+from yolo_engine.cli.common import Device, Fit, Size, parse_size
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.errors import InputError
 from yolo_engine.media.feeds import refuse_url
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 Conf = Annotated[float, Option(help="Keep scores above this.")]
 Iou = Annotated[float, Option(help="Drop a box that overlaps a better one by more than this.")]
+Resize = Annotated[Fit | None, Option(help="How images are resized. By default as the cfg says.")]
 
 
 @dataclass
@@ -35,8 +37,8 @@ class OptionGroup:
 class ModelFiles(OptionGroup):
     """Which model is meant."""
 
-    weights: Weights = None
-    names: Names = None
+    weights: Annotated[Path | None, Option(help="A .weights file. By default it is found or downloaded.")] = None
+    names: Annotated[Path | None, Option(help="A .names file. By default it is found like the weights.")] = None
     size: Size = None
 
     def arguments(self) -> dict[str, Any]:
@@ -59,14 +61,22 @@ class ModelFiles(OptionGroup):
 
 
 @dataclass
-class ModelOptions(ModelFiles):
-    """Which model is meant, and how it is run."""
-
-    fit: Annotated[Fit | None, Option(help="How images are resized. By default as the cfg says.")] = None
+class _RunOptions(ModelFiles):
     device: Device = None
-    runtime: RuntimeName = None
-    half: Half = False
-    int8: Int8 = None
+    runtime: Annotated[
+        str | None, Option(metavar="NAME", help="What runs the network: native or torch. By default the faster.")
+    ] = None
+    half: Annotated[bool, Option("--half", help="On a GPU, run the network in float16.")] = False
+
+
+@dataclass
+class ModelOptions(_RunOptions):
+    """Which detector is meant, and how it is run."""
+
+    fit: Resize = None
+    int8: Annotated[
+        Path | None, Option(metavar="FILE", help="Run in 8-bit integers, with the scales that `calibrate` wrote.")
+    ] = None
     hier: Annotated[float | None, Option(help="Descend a class tree as pjreddie does, with this threshold.")] = None
     class_map: Annotated[Path | None, Option(metavar="FILE", help="Score the classes of a tree's .map file.")] = None
 
@@ -75,15 +85,12 @@ class ModelOptions(ModelFiles):
 
 
 @dataclass
-class ClassifierOptions(ModelFiles):
+class ClassifierOptions(_RunOptions):
     """Which classifier is meant, and how it is run."""
 
     fit: Annotated[
         str | None, Option(metavar="crop|letterbox|stretch", help="How images are resized. By default crop.")
     ] = None
-    device: Device = None
-    runtime: RuntimeName = None
-    half: Half = False
 
     def classifier(self, cfg: str | Path, **overrides: Any) -> Classifier:
         from yolo_engine.inference import Classifier
@@ -95,8 +102,8 @@ class ClassifierOptions(ModelFiles):
 class BoxOptions(OptionGroup):
     """Which boxes are kept."""
 
-    conf: Conf = 0.25
-    iou: Iou = 0.45
+    conf: Conf = CONF
+    iou: Iou = IOU
     classes: Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these, by name or number.")] = None
     agnostic: Annotated[bool, Option("--agnostic", help="Let different classes suppress each other.")] = False
     max_detections: Annotated[int | None, Option(help="Keep at most this many boxes in an image.")] = None

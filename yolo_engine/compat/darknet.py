@@ -10,6 +10,7 @@ import numpy as np
 
 from yolo_engine import ops
 from yolo_engine.compat.data_file import names_file
+from yolo_engine.defaults import IOU
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 from yolo_engine.inference import Detector
@@ -92,7 +93,7 @@ def detect_image(
     image: IMAGE,
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
-    nms: float = 0.45,
+    nms: float = IOU,
 ) -> list[Detection]:
     """Lowest score first, and not clipped. `nms` is plain IoU whatever the cfg says, and 0 suppresses nothing.
 

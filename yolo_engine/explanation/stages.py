@@ -8,6 +8,7 @@ import numpy as np
 
 from yolo_engine import ops
 from yolo_engine.darknet import HeadLayer
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.inference import Detections, Detector
 from yolo_engine.inference.streaming import Frame
 from yolo_engine.media.images import ImageSource
@@ -87,7 +88,7 @@ class Explanation:
         return {"heads": heads, "above_threshold": above, "detections": self.detections.records()}
 
 
-def explain(detector: Detector, image: ImageSource, conf: float = 0.25, iou: float = 0.45) -> Explanation:
+def explain(detector: Detector, image: ImageSource, conf: float = CONF, iou: float = IOU) -> Explanation:
     """Run the network once. The candidates and detections come from the kernels that `detector` uses."""
     runtime, selection = detector._runtime, Selection(conf, iou, clip=False)
     pixels, source, *_ = Frame.read(image, detector.architecture.input.channels, copy=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from yolo_engine import ops, zoo
 from yolo_engine.darknet import Architecture
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.files import PathLike
 from yolo_engine.inference.detections import Detections
 from yolo_engine.inference.model import Model, wrong_kind
@@ -76,8 +77,8 @@ class Detector(Model):
     def __call__(
         self,
         image: ImageSource,
-        conf: float = 0.25,
-        iou: float = 0.45,
+        conf: float = CONF,
+        iou: float = IOU,
         *,
         classes: Classes = None,
         agnostic: bool = False,
@@ -106,8 +107,8 @@ class Detector(Model):
     def stream(
         self,
         sources: Images | PathLike,
-        conf: float = 0.25,
-        iou: float = 0.45,
+        conf: float = CONF,
+        iou: float = IOU,
         *,
         classes: Classes = None,
         agnostic: bool = False,

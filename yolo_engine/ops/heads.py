@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.ops import checks
 from yolo_engine.ops.dispatch import route
 from yolo_engine.ops.types import Array, BoxBatch, Head, Size
@@ -14,8 +15,8 @@ def postprocess(
     image_sizes: Sequence[Size] | None = None,
     *,
     letterbox: bool = False,
-    conf: float = 0.25,
-    iou: float = 0.45,
+    conf: float = CONF,
+    iou: float = IOU,
     diou_beta: float | None = None,
     agnostic: bool = False,
     max_detections: int | None = None,
@@ -57,7 +58,7 @@ def decode(
     image_sizes: Sequence[Size] | None = None,
     *,
     letterbox: bool = False,
-    conf: float = 0.25,
+    conf: float = CONF,
     best_class: bool = False,
     best_in_cell: bool = False,
 ) -> BoxBatch:

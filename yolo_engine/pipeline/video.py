@@ -5,6 +5,7 @@ from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.files import PathLike
 from yolo_engine.inference import Detections, Detector
 from yolo_engine.inference.names import Classes
@@ -18,8 +19,8 @@ from yolo_engine.pipeline.tracking import Tracking
 def detect_video(
     detector: Detector,
     source: PathLike | int,
-    conf: float = 0.25,
-    iou: float = 0.45,
+    conf: float = CONF,
+    iou: float = IOU,
     *,
     out: PathLike | None = None,
     track: bool = False,

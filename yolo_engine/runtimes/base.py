@@ -9,6 +9,7 @@ import numpy as np
 
 from yolo_engine import ops
 from yolo_engine.darknet import Architecture
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.errors import InputError
 from yolo_engine.ops.types import BoxBatch, Size
 
@@ -17,8 +18,8 @@ from yolo_engine.ops.types import BoxBatch, Size
 class Selection:
     """Which boxes to keep: the arguments of `ops.postprocess` that may change from call to call."""
 
-    conf: float = 0.25  # keep scores strictly above this
-    iou: float = 0.45  # suppress a box whose overlap with a better one is strictly above this; 1 suppresses nothing
+    conf: float = CONF  # keep scores strictly above this
+    iou: float = IOU  # suppress a box whose overlap with a better one is strictly above this; 1 suppresses nothing
     agnostic: bool = False  # boxes of different classes suppress each other too
     max_detections: int | None = None  # keep at most this many, the best, in each image
     best_class: bool = False  # a box counts only for its best class

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import Headers, QueryParams
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.errors import InputError
 from yolo_engine.inference import Detector
 from yolo_engine.inference.names import split_classes
@@ -41,7 +42,7 @@ _REFUSALS = {
 }
 
 
-class Options(BaseModel, extra="forbid"):
+class Query(BaseModel, extra="forbid"):
     """What is left out is as the server was started."""
 
     conf: float | None = Field(None, ge=0, le=1, description="Keep scores above this.")
@@ -51,8 +52,7 @@ class Options(BaseModel, extra="forbid"):
 
 
 _PARAMETERS = [
-    {"name": name, "in": "query", "schema": schema}
-    for name, schema in Options.model_json_schema()["properties"].items()
+    {"name": name, "in": "query", "schema": schema} for name, schema in Query.model_json_schema()["properties"].items()
 ]
 
 
@@ -77,7 +77,7 @@ class Refusal(BaseModel):
 
 def create_app(detector: Detector, access: Access, limits: Limits, defaults: Mapping[str, Any]) -> FastAPI:
     """`defaults` are keywords of the detector's call."""
-    defaults = {"conf": 0.25, "iou": 0.45, "classes": None, "max_detections": None, **defaults}
+    defaults = {"conf": CONF, "iou": IOU, "classes": None, "max_detections": None, **defaults}
     # This refuses wrong defaults now, and spares the first request the warming up.
     detector(np.zeros((32, 32, detector.architecture.input.channels), np.uint8), **defaults)
     intake = Intake(Workers(detector, limits), limits)
@@ -100,7 +100,7 @@ def create_app(detector: Detector, access: Access, limits: Limits, defaults: Map
     def options_of(query: bytes) -> dict[str, Any]:
         given = QueryParams(query)
         classes = split_classes(given.getlist("classes"), detector.names)
-        checked = Options.model_validate({**given, "classes": classes})
+        checked = Query.model_validate({**given, "classes": classes})
         return {**defaults, **checked.model_dump(exclude_none=True)}
 
     @app.post(
@@ -138,7 +138,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
     if not isinstance(error, ValidationError):
         return JSONResponse({"detail": str(error)}, 422)
     first = error.errors()[0]
-    unknown = f"no such option; there are {', '.join(Options.model_fields)}"
+    unknown = f"no such option; there are {', '.join(Query.model_fields)}"
     problem = unknown if first["type"] == "extra_forbidden" else first["msg"]
     return JSONResponse({"detail": f"{first['loc'][-1]}: {problem}"}, 422)
 

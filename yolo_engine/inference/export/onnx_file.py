@@ -13,6 +13,7 @@ import torch
 
 from yolo_engine import zoo
 from yolo_engine.darknet import Architecture
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
 from yolo_engine.inference.export.decoding import Decoded
@@ -39,8 +40,8 @@ def export_onnx(
     names: Names | None = None,
     size: int | Size | None = None,
     dynamic: bool = True,
-    conf: float = 0.25,
-    iou: float = 0.45,
+    conf: float = CONF,
+    iou: float = IOU,
 ) -> dict[str, object]:
     """Write `out` only if ONNX Runtime gives our answers with it. Returns its metadata, and the largest difference.
 

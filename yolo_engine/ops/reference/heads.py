@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yolo_engine.defaults import CONF, IOU
 from yolo_engine.ops.arrays import all_like, to_numpy
 from yolo_engine.ops.reference.boxes import batched_nms
 from yolo_engine.ops.reference.images import fitted
@@ -36,8 +37,8 @@ def postprocess(
     image_sizes: Sequence[Size] | None = None,
     *,
     letterbox: bool = False,
-    conf: float = 0.25,
-    iou: float = 0.45,
+    conf: float = CONF,
+    iou: float = IOU,
     diou_beta: float | None = None,
     agnostic: bool = False,
     max_detections: int | None = None,
@@ -75,7 +76,7 @@ def decode(
     image_sizes: Sequence[Size] | None = None,
     *,
     letterbox: bool = False,
-    conf: float = 0.25,
+    conf: float = CONF,
     best_class: bool = False,
     best_in_cell: bool = False,
 ) -> BoxBatch:
