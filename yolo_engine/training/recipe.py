@@ -58,7 +58,7 @@ class Recipe:
     subdivisions: int
     max_batches: int
     rate: Callable[[int], float]
-    size: Callable[[int, int], Size]  # of the step and the seed
+    size: Callable[[int, int], Size]  # of the step and the seed; the first step's is the largest
     optimizer: OptimizerSettings
     rules: tuple[LayerRule, ...]
     freeze_bn: bool  # every frozen layer is fixed, and not only those behind `stopbackward`
