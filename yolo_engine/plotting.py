@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike
-from yolo_engine.media.gallery import PLOT_MARK
-from yolo_engine.writing import Kind, check_output, output_path
+from yolo_engine.writing import PLOT_MARK, Kind, check_output, output_path
 
 _SIGNING = {
     ".png": {"metadata": {"Software": PLOT_MARK}},

@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike, atomic_path, draft_beside, is_stdout, is_stream, named_errors, refuse_overwrite
 
+PLOT_MARK = "Plotted by yolo-engine"  # in a plot's metadata, so that it is not taken for a user's picture
 _SAMPLE_BYTES = 4096
 _MODEL_SUFFIXES = (".cfg", ".weights", ".names", ".data", ".onnx")
 

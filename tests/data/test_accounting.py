@@ -242,3 +242,12 @@ def test_darknets_own_names_file_renumbers_nothing(tmp_path):
     write(tmp_path / "my.names", "car\nperson")
     write(tmp_path / "train.txt", "data/obj/a.jpg")
     assert names_of(load_dataset(write(tmp_path / "my.data", "train = train.txt\nnames = my.names"))) == ["car"]
+
+
+def test_a_coco_export_among_yolo_folders_is_not_background(tmp_path):
+    labelled(tmp_path / "monday/images/x.jpg")
+    write_image(tmp_path / "empty/images/y.jpg")
+    load_dataset(tmp_path).verify()
+    samples.coco_file(tmp_path / "tuesday")
+    with pytest.raises(InputError, match=r"instances_val2017\.json: holds COCO labels"):
+        load_dataset(tmp_path).verify()

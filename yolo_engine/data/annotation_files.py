@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from yolo_engine.data.bases import Base, BaseChooser
 from yolo_engine.data.label_files import holds_labels
-from yolo_engine.data.paths import Location, files_under, is_image
+from yolo_engine.data.paths import Location, files_under, is_image, visible
 from yolo_engine.data.splits import split_role
 
 _FOR_LABELS = re.compile(r"^(ann(o\w*|s)?|labels?|jsons?)$", re.IGNORECASE)  # such a folder's own pictures are masks
@@ -24,6 +24,13 @@ def annotation_files(location: Location, suffix: str, *marks: bytes) -> list[Pat
     if files and any(map(holds_labels, location.by_suffix[".txt"])):
         return []
     return [Path(file) for file in files if _contains(file, marks)]
+
+
+def coco_file_for(image: str) -> Path | None:
+    """A COCO file with boxes, in the image's folder or one up, that lists it."""
+    folder, marks = Path(image).parent, (b'"categories"', b'"bbox"', os.fsencode(Path(image).name) + b'"')
+    files = (*visible(folder, "*.json"), *visible(folder.parent, "*.json"), *visible(folder.parent, "ann*/*.json"))
+    return next((file for file in files if _contains(file, marks)), None)
 
 
 def split_of(file: Path, location: Location) -> str | None:

@@ -16,14 +16,13 @@ from yolo_engine.errors import InputError
 from yolo_engine.files import PathLike, draft_beside, visible_files
 from yolo_engine.media.feeds import Feed
 from yolo_engine.media.images import save_jpeg
-from yolo_engine.writing import Kind, numbered, publish
+from yolo_engine.writing import PLOT_MARK, Kind, numbered, publish
 
 _MARK = b"Annotated by yolo-engine, source "
 _MARK_REACH = 96  # bytes from a file's start or end; in a JPEG the comment follows the 20-byte JFIF header
 _STEM_BYTES = 220  # leaves room for our endings within the usual 255
 _HASH_LENGTH = 16
 
-PLOT_MARK = "Plotted by yolo-engine"
 ANNOTATED = Kind("an annotated copy", _MARK)
 
 

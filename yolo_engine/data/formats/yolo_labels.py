@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from yolo_engine.data.annotation_files import coco_file_for
 from yolo_engine.data.class_lists import Renumbering
 from yolo_engine.data.descriptions import ClassList
 from yolo_engine.data.duplicates import same_picture
@@ -46,7 +47,7 @@ def read_labels(
             collector.missing.append(image)
     for index, image in enumerate(difficult):
         _read_file(image, index, True, None, collector)
-    collector.problems += _other_formats(collector.missing)
+    collector.problems += _other_formats(collector.missing, images)
     collector.problems += _shared_labels(images)
     unmatched = labels_without_image(images, collector.files)
     if top and collector.most_are_missing:
@@ -66,8 +67,14 @@ def read_label_file(file: Path, names: Sequence[str]) -> Labels:
     return labels
 
 
-def _other_formats(unlabelled: Sequence[str]) -> Iterator[Problem]:
-    """labelImg changes its format at one click."""
+def _other_formats(unlabelled: Sequence[str], images: Sequence[str]) -> Iterator[Problem]:
+    """labelImg changes its format at one click, and merged folders may come from different tools."""
+    folders = {os.path.dirname(image): image for image in unlabelled}
+    labelled = set(map(os.path.dirname, set(images).difference(unlabelled))) if folders else set()
+    for folder in sorted(folders.keys() - labelled) if labelled else ():
+        if listing := coco_file_for(folders[folder]):
+            message = f"holds COCO labels for {folder}, but the other images have YOLO labels; save all in one format"
+            yield Problem(str(listing), message)
     for image in unlabelled:
         if holds_labels(file := without_suffix(image) + ".xml"):
             yield Problem(file, "holds VOC labels, but the other images have YOLO labels; save all in one format")
