@@ -27,6 +27,14 @@ def pytest_configure(config):
         config.pluginmanager.import_plugin("tests.quick")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker of `-n` crashes on sending a captured log that holds a file name which is not UTF-8."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 class Outcome(NamedTuple):
     status: int
     out: str

@@ -15,10 +15,10 @@ SLOW = (  # parts of tests' ids
     # These train or export.
     *("/test_run.py", "/test_one_command.py", "/test_other_programs.py", "/test_cpu_layers.py", "::test_train_"),
     *("/test_export.py", "/test_opencv.py", "::test_python_examples_run"),
-    *("/test_gpu_settings.py", "/test_start.py"),
+    *("/test_gpu_settings.py", "/test_starting_weights.py", "/test_trainer.py"),
     # These try many inputs or large ones, or wait.
     *("/test_fuzz.py", "/test_duplicates.py", "/test_kmeans.py", "::test_limits", "::test_however_a_cfg_is_typed"),
-    *("::test_a_sweep_", "::test_hdr_", "::test_a_stream_that_drops", "/test_rtsp.py"),
+    *("::test_a_sweep_", "::test_hdr_", "_stream_that_drops", "_dropped_stream", "/test_rtsp.py"),
 )
 
 
