@@ -161,7 +161,7 @@ def test_ctrl_c_in_demo_keeps_the_json_so_far(darknet, monkeypatch):
 
 
 def test_demo_opens_the_numbered_camera(darknet, monkeypatch):
-    def refuse(source, **_):
+    def refuse(source, *_):
         raise InputError(f"asked for {source.is_camera} {source.address}")
 
     monkeypatch.setattr("yolo_engine.media.video.VideoReader", refuse)

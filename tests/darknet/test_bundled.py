@@ -116,5 +116,5 @@ def test_pjreddies_cfgs_are_read_in_silence_or_refused_by_name(caplog):
         except InputError as error:
             assert str(error).endswith("not supported")
             refused.add(path.stem)
-    assert refused == {"darknet9000", "yolo9000", "go", "go.test", "gru", "rnn", "rnn.train"}
+    assert refused == {"go", "go.test", "gru", "rnn", "rnn.train"}
     assert not caplog.messages
