@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import yolo_engine
+from tests.data.samples import voc_xml
 from tests.training.toy import cfg_text, write_cfg, write_dataset
 from yolo_engine import Detector, InputError, Network
 from yolo_engine.darknet import Architecture
@@ -181,6 +182,20 @@ def test_a_run_of_the_first_release_resumes_with_its_own_images(shared, tmp_path
     run = train("stored/toy.cfg", "stored/shapes", out="stored/run", resume=True)
     assert (run.step, len(RunSplits.beside(run.last).train)) == (300, 12)
     assert Detector(run.folder, runtime="torch")("stored/shapes/0.png").labels[0] == "red"
+
+
+def test_a_run_of_the_first_release_keeps_a_number_for_each_spelling(shared, tmp_path):
+    shutil.copytree(shared / "stored/41825c3", "stored", copy_function=shutil.copyfile)
+    for folder in ("stored", "stored/run", "stored/shapes"):
+        (tmp_path / folder).chmod(0o755)
+    for number, label in enumerate(list(tmp_path.glob("stored/shapes/*.txt"))):
+        if label.stem.isdecimal():
+            label.with_suffix(".xml").write_text(
+                voc_xml([(("Red", "red")[number % 2], (4, 4, 20, 20), False)], (64, 64))
+            )
+        label.unlink()
+    run = train("stored/toy.cfg", "stored/shapes", out="stored/run", resume=True, until=281)
+    assert (run.folder / "model.names").read_text() == "Red\nred\n"
 
 
 def test_the_chart_is_scaled_to_the_loss_after_the_first_steps(tmp_path, monkeypatch):

@@ -38,6 +38,7 @@ class Labels:
     problems: Sequence[Problem]
     places: np.ndarray  # [N] with `locate`, leads back to each box's line
     locate: Callable[[int, int], str]
+    spellings: Sequence[str] = ()  # every name typed into VOC labels, sorted: the classes of the first release
 
     def where(self, row: int) -> str:
         """The file and line that a box came from."""

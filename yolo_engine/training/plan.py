@@ -116,7 +116,8 @@ def _as_first_release(source: Architecture, images: RunData, state: RunState) ->
     if images.training.format == "coco" and len(images.names) + 1 == source.classes:
         names = source.path.with_suffix(".names")
         raise InputError(f"{source.path} has one class more than {images.training}; list its classes in {names}")
-    return images.for_model(_padded(images.names, source.classes), source.path), state.data == images.digest()
+    apart = images.training.labels.spellings or images.names  # `dog` and `Dog` then had a number each
+    return images.for_model(_padded(tuple(apart), source.classes), source.path), state.data == images.digest()
 
 
 def _listed_names(source: Architecture) -> tuple[tuple[str, ...] | None, Path]:

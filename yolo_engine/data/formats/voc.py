@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -201,7 +202,7 @@ def _read(pairs: Sequence[Pair], others: Sequence[str], unmatched: Sequence[str]
             collector.add(image, place, class_ids[name], box, difficult)
         elif classes:
             collector.problems.append(Problem(locate(image, place), f"class {name!r} is not in {classes.file}; add it"))
-    return collector.finish(names, locate)
+    return replace(collector.finish(names, locate), spellings=sorted(joined))
 
 
 def _read_file(file: str, image: str, index: int, collector: LabelCollector) -> list[_Object]:
