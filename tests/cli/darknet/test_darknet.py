@@ -96,7 +96,7 @@ def test_paths_on_standard_input_and_result_json(darknet):
 
 def test_each_path_is_answered_before_the_next_is_sent(darknet):
     command = [sys.executable, "-m", "yolo_engine", "detector", "test", *MODEL, "-ext_output", "-nogpu"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "PYTHONUNBUFFERED": ""}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3]), "PYTHONUNBUFFERED": ""}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, bufsize=0) as child:
 
         def until_prompt():

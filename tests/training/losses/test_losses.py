@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.training.deltas import darknet_delta
+from tests.training.losses.deltas import darknet_delta
 from yolo_engine.darknet import Architecture
 from yolo_engine.errors import InputError
 from yolo_engine.training.losses import PARTS, TrueBoxes, head_loss
