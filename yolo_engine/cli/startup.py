@@ -24,8 +24,12 @@ _UNCHECKED = OptionInfo()
 def collect_less() -> None:
     """Spare the garbage collector its passes over the libraries as they load, and a last one at exit."""
     gc.set_threshold(100_000)
-    # Triton, which torch's optimisers import, prints every object that the last collection has not freed.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # torch's optimisers import it, and it prints every object that is not freed
+        gc.freeze()
 
 
 class Command(TyperCommand):

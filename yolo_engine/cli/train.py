@@ -1,6 +1,6 @@
 """The `train` command."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,7 +48,7 @@ def run(cfg: Cfg, data: Data, *, given: TrainOptions, json: Json = None) -> None
 
     if json and json != "-":
         check_output(json, json_kind("step"), [cfg, data, *filter(None, [given.weights])])
-    options = Options(**vars(given) | {"size": parse_size(given.size)})
+    options = replace(Options(**vars(given)), size=parse_size(given.size))
     result = run_training(cfg, data, options)
     if not result.leads:
         return

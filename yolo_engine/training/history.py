@@ -2,6 +2,7 @@
 
 import csv
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class History:
             return
         measured = table[~np.isnan(table[:, COLUMNS.index("map")])]
         means = np.array([run.mean(0) for run in np.array_split(table, min(len(table), CHART_POINTS))])
-        top = ["loss", "loss", "map" if len(measured) else "loss"]
+        top: list[Any] = ["loss", "loss", "map" if len(measured) else "loss"]
         with figure(path, 11, 6.5) as canvas:
             panels = canvas.subplot_mosaic([top, list(PARTS)], height_ratios=[3, 2])
             for name in ("loss", *PARTS):
