@@ -4,71 +4,103 @@
 namespace yolo::net::YOLO_ISA {
 namespace {
 
-// e^x for x held to -87..high, where the result is a normal float. NaN stays NaN.
-template <class V>
-YOLO_SHARED V exp(V x, float high = 87) {
-  x = lesser(splat<V>(high), greater(splat<V>(-87), x));
+using V = Floats<>;
+
+// Several vectors that go through each operation together. One alone would leave the processor waiting, since a
+// formula is a long chain of dependent operations.
+struct Batch {
+  V of[kBatch];
+
+  Batch() = default;
+  YOLO_SHARED Batch(float value) {
+    YOLO_UNROLL for (V& vector : of) vector = splat(value);
+  }
+};
+
+template <class Function>
+YOLO_SHARED Batch each(const Batch& a, const Batch& b, Function function) {
+  Batch result;
+  YOLO_UNROLL for (int i = 0; i < kBatch; ++i) result.of[i] = function(a.of[i], b.of[i]);
+  return result;
+}
+
+#define YOLO_EACH(name, formula) \
+  YOLO_SHARED Batch name(const Batch& left, const Batch& right) { return each(left, right, [](V a, V b) YOLO_INLINE { return formula; }); }
+YOLO_EACH(operator+, a + b)
+YOLO_EACH(operator-, a - b)
+YOLO_EACH(operator*, a * b)
+YOLO_EACH(operator/, a / b)
+YOLO_EACH(least, lesser(a, b))
+YOLO_EACH(most, greater(a, b))
+YOLO_EACH(times_power_of_two, a * bit_cast<V>(bit_cast<yolo::YOLO_ISA::Vector<uint32_t>>(b) << 23))
+
+// GCC compares and blends where a bound is a constant that it knows. NaN stays NaN.
+struct Bounds {
+  float low, high;
+
+  YOLO_SHARED Bounds(float from, float to) : low(from), high(to) { asm("" : "+m"(low), "+m"(high)); }
+  YOLO_SHARED Batch operator()(const Batch& x) const { return least(high, most(low, x)); }
+};
+
+// For x from -87 to 87.
+YOLO_SHARED Batch exp(const Batch& x) {
   constexpr float kRounder = 0x1.8p23f + 127;  // leaves the biased exponent in a sum's low bits
-  const V shifted = x * 1.44269504f + kRounder, twos = shifted - kRounder;
-  const V r = (x - twos * 0.693359375f) + twos * 2.12194440e-4f;  // ln 2 in two parts
+  const Batch shifted = x * 1.44269504f + kRounder, twos = shifted - kRounder;
+  const Batch r = x - twos * 0.693147181f;
   // The minimax fit of e^r for |r| < ln 2 / 2, with a relative error of 1e-7.
-  const V series = 1.0f + r * (1.0f + r * (0.499992316f + r * (0.166671144f + r * (0.0418901483f + r * 0.00831254227f))));
-  using Bits = yolo::YOLO_ISA::Vector<uint32_t, sizeof(V) / 4>;
-  return series * bit_cast<V>(bit_cast<Bits>(shifted) << 23);
+  const Batch series = 1.0f + r * (1.0f + r * (0.499992316f + r * (0.166671144f + r * (0.0418901483f + r * 0.00831254227f))));
+  return times_power_of_two(series, shifted);
 }
 
-template <class V>
-YOLO_SHARED V between(V x, float low, float high) {
-  return lesser(splat<V>(high), greater(splat<V>(low), x));
-}
-
-template <class V>
-YOLO_SHARED V mish(V x) {
-  const V e = exp(x, 20), n = e * (e + 2.0f);  // tanh(ln(1 + e)) = n / (n + 2)
-  return x * (n / (n + 2.0f));
-}
-
-template <class V>
-YOLO_SHARED V tanh(V x) {
-  return 2.0f / (1.0f + exp(-2.0f * x)) - 1.0f;
-}
-
-template <class V>
-YOLO_SHARED V elu(V x, float alpha) {
-  return x > 0 ? x : alpha * (exp(x) - 1.0f);
+template <class Function>
+YOLO_SHARED void apply(float* values, int64_t count, Function function) {
+  Batch x;
+  const int64_t rest = count % (kBatch * kLanes);
+  float* const end = values + count - rest;
+  float last[kBatch * kLanes];
+  if (rest) memcpy(memset(last, 0, sizeof last), end, 4 * rest);
+  for (; values < end + rest; values += kBatch * kLanes) {
+    float* const place = values < end ? values : last;
+    YOLO_UNROLL for (int i = 0; i < kBatch; ++i) x.of[i] = load(place + i * kLanes);
+    x = function(x);
+    YOLO_UNROLL for (int i = 0; i < kBatch; ++i) store(place + i * kLanes, x.of[i]);
+  }
+  if (rest) memcpy(end, last, 4 * rest);
 }
 
 }  // namespace
 
-void activate(const Step& step, float* values, const float* residual, int64_t pixels, int channels) {
-  const int64_t stride = step.out.pixel_stride, other = step.other.pixel_stride;
-  if (channels == stride && (!residual || channels == other) && pixels * channels <= INT32_MAX) channels *= pixels, pixels = 1;
-  const auto apply = [=](auto function) {
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-      for_channels(channels, [&](int channel, auto lanes) YOLO_INLINE {
-        float* const place = values + pixel * stride + channel;
-        const auto result = function(load<lanes>(place));
-        store(place, residual ? result + load<lanes>(residual + pixel * other + channel) : result);
-      });
-    }
+void activate(const Step& step, float* values, int64_t count) {
+  const float slope = step.slope;
+  const Bounds normal(-87, 87), squarable(-87, 20), unit(0, 1), six(0, 6), signed_unit(-1, 1), negative(-87, 0), positive(0, INFINITY);
+  const auto logistic = [&](const Batch& x, const Batch& factor) YOLO_INLINE { return factor / (1 + exp(normal(0 - x))); };
+  const auto elu = [&](const Batch& x, float alpha) YOLO_INLINE { return positive(x) + alpha * (exp(negative(x)) - 1); };
+  const auto mish = [&](const Batch& x) YOLO_INLINE {
+    const Batch e = exp(squarable(x)), n = e * (e + 2);  // tanh(ln(1 + e)) = n / (n + 2)
+    return x * n / (n + 2);
   };
 #define YOLO_CASE(name, formula) \
-  case Activation::name: return apply([=](auto x) YOLO_INLINE { return formula; })
-  const float slope = step.slope;
+  case Activation::name: return apply(values, count, [&](const Batch& x) YOLO_INLINE { return formula; })
   switch (step.activation) {
-    YOLO_CASE(leaky, leaky(x, slope));
-    YOLO_CASE(logistic, 1.0f / (1.0f + exp(-x)));
-    YOLO_CASE(swish, x / (1.0f + exp(-x)));
+    YOLO_CASE(leaky, most(x * slope, x));
+    YOLO_CASE(logistic, logistic(x, 1));
+    YOLO_CASE(swish, logistic(x, x));
     YOLO_CASE(mish, mish(x));
-    YOLO_CASE(hard_mish, x * between(0.5f * x + 1.0f, 0, 1));
-    YOLO_CASE(relu6, between(x, 0, 6));
-    YOLO_CASE(hardtan, between(x, -1, 1));
-    YOLO_CASE(tanh, tanh(x));
-    YOLO_CASE(loggy, tanh(0.5f * x));
+    YOLO_CASE(hard_mish, x * unit(0.5f * x + 1));
+    YOLO_CASE(relu6, six(x));
+    YOLO_CASE(hardtan, signed_unit(x));
+    YOLO_CASE(tanh, logistic(2 * x, 2) - 1);
+    YOLO_CASE(loggy, logistic(x, 2) - 1);
     YOLO_CASE(elu, elu(x, 1));
     YOLO_CASE(selu, 1.0507f * elu(x, 1.6732f));
-    YOLO_CASE(gelu, 0.5f * x * (1.0f + tanh(0.79788456f * (x + 0.044715f * x * x * x))));
+    YOLO_CASE(gelu, logistic(1.59576912f * (x + 0.044715f * x * x * x), x));
   }
+}
+
+void activate_row(const Step& step, float* row, int channels) {
+  const int64_t stride = step.out.pixel_stride;
+  if (channels == stride) return activate(step, row, step.out.width * stride);
+  for (int x = 0; x < step.out.width; ++x) activate(step, row + x * stride, channels);
 }
 
 }  // namespace yolo::net::YOLO_ISA

@@ -27,7 +27,7 @@ void dense_task(const Step& step, const Memory& memory, Split split, int task) {
       out[filter + r] = sum * memory.weights[step.scale + first + filter + r] + memory.weights[step.bias + first + filter + r];
     }
   }
-  activate(step, out + begin, nullptr, 1, end - begin);
+  activate(step, out + begin, end - begin);
 }
 
 }  // namespace yolo::net::YOLO_ISA

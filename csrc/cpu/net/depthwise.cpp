@@ -117,7 +117,7 @@ int some_rows(const Step& step, const Memory& memory, int y, int left) {
 void depthwise_rows(const Step& step, const Memory& memory, int begin, int end) {
   for (int y = begin, ready = begin; y < end; ++y) {
     if (y == ready) ready += some_rows(step, memory, y, end - y);
-    if (!Epilogue(step).fused) activate(step, memory.row(step.out, y), nullptr, step.out.width, round_up(step.out.channels, step.lanes));
+    if (!Epilogue(step).fused) activate_row(step, memory.row(step.out, y), round_up(step.out.channels, step.lanes));
   }
 }
 

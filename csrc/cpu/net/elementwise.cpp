@@ -1,7 +1,7 @@
 // The steps with no weights, a row at a time. Each writes exactly its channels, so it may fill any part of a buffer.
 #include <algorithm>
 
-#include "vectors.h"
+#include "int8.h"
 
 namespace yolo::net::YOLO_ISA {
 namespace {
@@ -78,16 +78,6 @@ void copy(const Step& step, const Memory& memory, int y) {
   });
 }
 
-// Scales and rounds values to -127..127, and stores them as bytes with 128 added.
-void quantize(const float* in, int count, float scale, uint8_t* out) {
-  for_channels(count, [&](int channel, auto lanes) YOLO_INLINE {
-    using V = Floats<lanes>;
-    const V level = clamp(load<lanes>(in + channel) * scale, splat<V>(-127), splat<V>(127)) + (0x1.8p23f + 128);
-    const auto bytes = __builtin_convertvector(bit_cast<IntsLike<V>>(level), yolo::YOLO_ISA::Vector<uint8_t, lanes>);
-    memcpy(out + channel, &bytes, lanes);
-  });
-}
-
 // Gives a convolution's input its border of zeros, with no gaps between pixels.
 void pad(const Step& step, const Memory& memory, int y) {
   const int row = y - step.padding, channels = step.in.channels;
@@ -145,7 +135,7 @@ void elementwise_rows(const Step& step, const Memory& memory, int begin, int end
       case Kind::softmax: softmax(step, memory, y); break;
       default: combine(step, memory, y);
     }
-    if (!linear) activate(step, memory.row(step.out, y), nullptr, step.out.width, step.out.channels);
+    if (!linear) activate_row(step, memory.row(step.out, y), step.out.channels);
   }
 }
 

@@ -1,26 +1,8 @@
 // A convolution as a matrix product, in float32 or int8. The input has its border already, so a pixel's patch is a
 // few runs of values at fixed distances from its corner.
-#include "vectors.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
+#include "int8.h"
 
 namespace yolo::net::YOLO_ISA {
-
-#if defined(__AVX512F__) && YOLO_VECTOR_BYTES == 64
-#define YOLO_DOT "vpdpbusd %2, %1, %0"
-bool has_int8() { return __builtin_cpu_supports("avx512vnni"); }
-#elif defined(__AVX2__) && YOLO_VECTOR_BYTES == 32 && (__GNUC__ >= 11 || __clang_major__ >= 12)
-#define YOLO_DOT "%{vex%} vpdpbusd %2, %1, %0"
-bool has_int8() {
-  unsigned features, unused;
-  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features >> 4 & 1;  // AVX-VNNI
-}
-#else
-bool has_int8() { return false; }
-#endif
-
 namespace {
 
 // One panel of filters over consecutive output pixels.
@@ -31,29 +13,16 @@ struct Run {
   int column;        // of the next pixel
   int64_t row_skip;  // what `in` jumps when a row ends
   Prefetcher next_panel;
+  bool fetch_input, fetch_output;
 };
-
-// In int8, each lane of `sum` is an integer and gains four products of an unsigned and a signed byte.
-template <bool Int8, class V>
-YOLO_SHARED void multiply_add(V& sum, const float* input, V weights) {
-  if constexpr (Int8) {
-#ifdef YOLO_DOT
-    int32_t bytes;
-    memcpy(&bytes, input, 4);
-    V result = sum;
-    asm(YOLO_DOT : "+v"(result) : "v"(bytes + IntsLike<V>{}), "v"(weights));
-    sum = result;
-#endif
-  } else {
-    sum += *input * weights;
-  }
-}
 
 // The micro-kernel, `count` times over: Rows pixels by Vectors vectors of filters, summed in registers.
 template <int Rows, int Vectors, int Lanes, bool Int8>
 __attribute__((noinline)) void multiply(Run& run, int64_t count) {
   using V = Floats<Lanes>;
+  using Sum = std::conditional_t<Int8, IntsLike<V>, V>;
   constexpr bool kWidest = Vectors == kRegisters / 8;  // the panels of every layer with many weights
+  constexpr int kAhead = 24;  // pixels
   const Step& step = run.step;
   const Epilogue epilogue(step);
   const bool joined = step.dilation == 1 && step.in.pixel_stride == step.in.channels;  // a row of taps is one run
@@ -77,10 +46,22 @@ __attribute__((noinline)) void multiply(Run& run, int64_t count) {
       }
     }
 
-    V sums[Rows][Vectors];
+    // The processor's own prefetchers do not follow short rows that are read and written side by side.
+    if (run.fetch_input) {
+      YOLO_UNROLL for (int r = 0; r < Rows; ++r) {
+        for (int i = 0; i < depth; i += kLine) prefetch(in[r], kAhead * in_step + i);
+      }
+    }
+    if (run.fetch_output) {
+      YOLO_UNROLL for (int r = 0; r < Rows; ++r) {
+        YOLO_UNROLL for (int i = 0; i < Vectors * Lanes; i += kLine) prefetch(run.out, (r + kAhead) * out_step + i);
+      }
+    }
+    Sum sums[Rows * Vectors];
     YOLO_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const V start = Int8 ? load<Lanes>(run.scale + weight_step + v * Lanes) : load<Lanes>(run.bias + v * Lanes);
-      YOLO_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+      Sum start;
+      memcpy(&start, (Int8 ? run.scale + weight_step : run.bias) + v * Lanes, sizeof start);
+      YOLO_UNROLL for (int r = 0; r < Rows; ++r) sums[r * Vectors + v] = start;
     }
     const float* weights = run.weights;
     int64_t across = 0, corner = 0, runs = size * runs_across;
@@ -91,7 +72,11 @@ __attribute__((noinline)) void multiply(Run& run, int64_t count) {
         V w[Vectors];
         YOLO_UNROLL for (int v = 0; v < Vectors; ++v) w[v] = load<Lanes>(weights + v * Lanes);
         YOLO_UNROLL for (int r = 0; r < Rows; ++r) {
-          YOLO_UNROLL for (int v = 0; v < Vectors; ++v) multiply_add<Int8>(sums[r][v], in[r] + k, w[v]);
+          YOLO_UNROLL for (int v = 0; v < Vectors; ++v) {
+            Sum& sum = sums[r * Vectors + v];
+            if constexpr (Int8) sum = multiply_add(sum, in[r] + k, w[v]);
+            else sum += in[r][k] * w[v];
+          }
         }
         weights += weight_step;
         if constexpr (kWidest) prefetcher.advance();
@@ -99,26 +84,22 @@ __attribute__((noinline)) void multiply(Run& run, int64_t count) {
       if (++across == runs_across) across = 0, corner += tap_row;
     } while (--runs);
 
-    const auto finish = [&](auto adding) YOLO_INLINE {
-      float* out = run.out;
-      const float* residual = run.residual;
-      YOLO_UNROLL for (int r = 0; r < Rows; ++r) {
-        YOLO_UNROLL for (int v = 0; v < Vectors; ++v) {
-          V x = sums[r][v];
-          if constexpr (Int8) {
-            x = __builtin_convertvector(bit_cast<IntsLike<V>>(x), V) * load<Lanes>(run.scale + v * Lanes) + load<Lanes>(run.bias + v * Lanes);
-          }
-          x = leaky(x, epilogue.slope);
-          if constexpr (adding) x += load<Lanes>(residual + v * Lanes);
-          store(out + v * Lanes, x);
-        }
-        out += out_step;
-        if constexpr (adding) residual += residual_step;
+    V values[Rows * Vectors];
+    YOLO_UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
+      const int lane = i % Vectors * Lanes;
+      values[i] = __builtin_convertvector(sums[i], V);
+      if constexpr (Int8) values[i] = values[i] * load<Lanes>(run.scale + lane) + load<Lanes>(run.bias + lane);
+    }
+    epilogue.activate(step, values);
+    if (const float* residual = run.residual) {
+      YOLO_UNROLL for (int r = 0; r < Rows; ++r, residual += residual_step) {
+        YOLO_UNROLL for (int v = 0; v < Vectors; ++v) values[r * Vectors + v] += load<Lanes>(residual + v * Lanes);
       }
-    };
-    if (run.residual && epilogue.fused) finish(std::true_type{});
-    else finish(std::false_type{});
-    if (!epilogue.fused) activate(step, run.out, run.residual, Rows, Vectors * Lanes);
+    }
+    float* out = run.out;
+    YOLO_UNROLL for (int r = 0; r < Rows; ++r, out += out_step) {
+      YOLO_UNROLL for (int v = 0; v < Vectors; ++v) store(out + v * Lanes, values[r * Vectors + v]);
+    }
     run.out += Rows * out_step;
     if (run.residual) run.residual += Rows * residual_step;
   }
@@ -132,6 +113,9 @@ void multiply_pixels(Run& run, int64_t pixels) {
   if (pixels >= Rows) multiply<Rows, Vectors, Lanes, Int8>(run, pixels / Rows);
   if constexpr (Rows > 1) multiply_pixels<Vectors, Lanes, Int8, (Rows > 4 ? 4 : Rows / 2)>(run, pixels % Rows);
 }
+
+// Too large to be in the L2 cache still.
+bool is_large(const View& view) { return !view.ring && view.height * view.row_stride > 200'000; }
 
 // The pixels from `first` on must not cross the end of a ring.
 void run_panel(const Step& step, const Memory& memory, int panel, int64_t first, int64_t pixels) {
@@ -150,12 +134,14 @@ void run_panel(const Step& step, const Memory& memory, int panel, int64_t first,
           memory.row(step.out, y) + x * step.out.pixel_stride + filter,
           x,
           step.stride_y * step.in.row_stride - step.out.width * in_step,
-          Prefetcher(upcoming, panel_floats, packed_depth(step) * divide_up(pixels, rows_for(vectors)))};
+          Prefetcher(upcoming, panel_floats, packed_depth(step) * divide_up(pixels, rows_for(vectors))),
+          panel == 0 && step.size == 1 && step.in.channels <= 256 && is_large(step.in),
+          is_large(step.out)};
 
   if (step.lanes < kLanes) return with_lanes(step.lanes, [&](auto lanes) { multiply_pixels<1, lanes, false>(run, pixels); });
   unrolled<kRegisters / 8>([&](auto index) {
     if (vectors != index + 1) return;
-#ifdef YOLO_DOT
+#ifdef YOLO_INT8
     if (step.int8) return multiply_pixels<index + 1, kLanes, true>(run, pixels);
 #endif
     multiply_pixels<index + 1, kLanes, false>(run, pixels);

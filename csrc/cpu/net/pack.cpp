@@ -5,6 +5,15 @@
 
 namespace yolo::net::YOLO_ISA {
 
+// Makes the middle row and then the middle column of [3][3][width] the sum of all three; see `Mixture`.
+static void to_stored_points(float* taps, int width) {
+  const auto sum = [](float* first, int64_t step) { store(first + step, load(first) + load(first + step) + load(first + 2 * step)); };
+  for (int f = 0; f < width; f += kLanes) {
+    for (int i = 0; i < 3; ++i) sum(taps + i * width + f, 3 * width);
+    for (int i = 0; i < 3; ++i) sum(taps + 3 * i * width + f, width);
+  }
+}
+
 // `kernel` is [filter][channel][tap], and each filter is multiplied by its `gain`, unless that is null.
 // A panel is [tap][channel][filter], except in Winograd's two layouts.
 void pack(const Step& step, const float* kernel, const float* gain, float* packed) {
@@ -13,6 +22,8 @@ void pack(const Step& step, const float* kernel, const float* gain, float* packe
   const bool winograd = step.kind == Kind::winograd;
   const int chunk = step.chunk ? step.chunk : greater(1, 256 / taps), side = winograd ? tile_points(step.tile, step.stride_x) : 0;
   std::vector<float> turned(size_t{1} * chunk * taps * width);  // [channel][tap][filter]
+  Mixture mixtures[kMostPoints];
+  for (int i = 0; i < side; ++i) mixtures[i] = mixture_at(step.tile, step.stride_x, i);
 
   for (int panel = 0; panel < panel_count(step); ++panel, packed += packed_depth(step) * width) {
     const int filters = lesser(width, step.out.channels - panel * width);
@@ -26,16 +37,15 @@ void pack(const Step& step, const float* kernel, const float* gain, float* packe
         else for (int i = 0; i < depth * taps; ++i) memcpy(&turned[i * width + f], from + i, 4);  // bytes, in int8
       }
       for (int c = 0; c < depth; ++c) {
-        const float* from = &turned[c * taps * width];
+        float* const from = &turned[c * taps * width];
         const auto place = [&](int64_t tap) { return packed + (tap * channels + first + c) * width; };
+        if (winograd && step.stride_x == 1) to_stored_points(from, width);
         if (step.chunk) {
-          for (int row = 0; row < 3; ++row) {
-            memcpy(packed + (int64_t{first} * 3 + row * depth + c) * 3 * width, from + row * 3 * width, 4 * 3 * width);
-          }
+          for (int tap = 0; tap < 9; ++tap) memcpy(packed + (first * int64_t{9} + tap * depth + c) * width, from + tap * width, 4 * width);
         } else if (winograd) {
           const auto mix = [&](int point, Floats<> a, Floats<> b, Floats<> last) {
-            const Taps factors = taps_at(step.tile, step.stride_x, point);
-            return factors.of[0] * a + factors.of[1] * b + factors.of[2] * last;
+            const Mixture mixture = mixtures[point];
+            return mixture.only < 0 ? a + mixture.second * b + mixture.third * last : mixture.only == 0 ? a : mixture.only == 1 ? b : last;
           };
           for (int f = 0; f < width; f += kLanes) {
             for (int i = 0; i < side; ++i) {

@@ -14,7 +14,7 @@ struct View {
 };
 
 // Both are in the order of their twins in yolo_engine/runtimes/native/steps.py.
-enum class Kind { gemm, winograd, depthwise, dense, maxpool, mean, add, multiply, copy, pad, gather, softmax };
+enum class Kind { gemm, stem, winograd, depthwise, dense, maxpool, mean, add, multiply, copy, pad, gather, softmax };
 enum class Activation { leaky, logistic, swish, mish, hard_mish, relu6, hardtan, tanh, loggy, elu, selu, gelu };
 
 struct Step {
@@ -31,7 +31,7 @@ struct Step {
   int least_block;    // smaller blocks than this are not made for the sake of more threads
   int tile;           // winograd: the side of a tile of outputs
   int chunk;          // winograd: the input channels whose weights are transformed at a time; 0 if stored transformed
-  bool pooled;        // gemm, winograd: a 2 x 2 max-pool follows
+  bool pooled;        // stem, winograd: a 2 x 2 max-pool follows
   bool int8;          // pad writes, and gemm reads, four unsigned bytes in the place of each float
   int64_t weights, scale, bias;  // offsets in the program's weights
 };
@@ -88,16 +88,16 @@ namespace YOLO_ISA {
 extern const StepKernels table;
 void gemm_rows(const Step&, const Memory&, int begin, int end);
 void gemm_task(const Step&, const Memory&, Split, int task);
+void stem_rows(const Step&, const Memory&, int begin, int end);
 void winograd_task(const Step&, Memory&, Split, int task);
 int64_t winograd_scratch(const Step&);
 void depthwise_rows(const Step&, const Memory&, int begin, int end);
 void dense_task(const Step&, const Memory&, Split, int task);
 void elementwise_rows(const Step&, const Memory&, int begin, int end);
 void pack(const Step&, const float* kernel, const float* gain, float* packed);
-bool has_int8();
 
-// Applies the activation to `channels` values of each of `pixels` pixels, then adds `residual` unless it is null.
-void activate(const Step&, float* values, const float* residual, int64_t pixels, int channels);
+void activate(const Step&, float* values, int64_t count);
+void activate_row(const Step&, float* row, int channels);  // of the output, with this many values in each pixel
 }  // namespace YOLO_ISA
 #endif
 

@@ -1,11 +1,16 @@
 // One instruction set's steps, for the bindings to choose from.
-#include "vectors.h"
+#include "int8.h"
 
 namespace yolo::net::YOLO_ISA {
 namespace {
 
 void run_rows(const Step& step, const Memory& memory, int begin, int end) {
-  (step.kind == Kind::gemm ? gemm_rows : step.kind == Kind::depthwise ? depthwise_rows : elementwise_rows)(step, memory, begin, end);
+  switch (step.kind) {
+    case Kind::gemm: return gemm_rows(step, memory, begin, end);
+    case Kind::stem: return stem_rows(step, memory, begin, end);
+    case Kind::depthwise: return depthwise_rows(step, memory, begin, end);
+    default: return elementwise_rows(step, memory, begin, end);
+  }
 }
 
 void run_task(const Step& step, Memory& memory, Split split, int task) {

@@ -7,6 +7,7 @@ namespace yolo::net::YOLO_ISA {
 
 // The finite points, of which a tile takes as many as it needs; its last is at infinity. Opposite points share work.
 constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+constexpr int kMostPoints = tile_points(5, 2);
 
 // The coefficient of x^power in the product of (x - point) over the first `count` points but those from `first` to `last`.
 constexpr double coefficient(int count, int first, int last, int power) {
@@ -18,29 +19,30 @@ constexpr double coefficient(int count, int first, int last, int power) {
   return terms[power];
 }
 
-// What the product at a point adds to output `power`. Lagrange's denominator is here, which keeps the weights' part cheap.
-constexpr double share(int count, int point, int power) {
-  double result = 1;
+constexpr int finite_points(int tile, int stride) { return stride == 1 ? tile + 1 : tile; }
+
+// Along each axis a kernel's taps (a, b, c) are stored as its values at three of the points, which then cost nothing:
+// (a, a + b + c, c) at stride 1, and as they are at stride 2. Its value at any other is the first
+// plus multiples of the second and the third.
+struct Mixture {
+  int only;  // the stored value that is taken as it is, or -1
+  float second, third;
+};
+
+constexpr Mixture mixture_at(int tile, int stride, int point) {
+  const int finite = finite_points(tile, stride);
+  if (point == 0 || point >= finite) return {point == 0 ? 0 : point == finite ? 2 : 1, 0, 0};
+  const double p = kPoints[point];
+  if (stride == 2) return {-1, 0, static_cast<float>(p)};
+  return p == 1 ? Mixture{1, 0, 0} : Mixture{-1, static_cast<float>(p / (1 - p)), static_cast<float>(-p)};  // over 1 - p
+}
+
+// What the product at a point adds to output `power`. Every constant factor is here, where it costs least.
+constexpr double share(int count, int stride, int point, int power) {
+  double result = stride == 1 && kPoints[point] != 1 ? 1 - kPoints[point] : 1;
   for (int i = 0; i < count; ++i) result /= i == point ? 1 : kPoints[point] - kPoints[i];
   for (int i = 0; i < power; ++i) result *= kPoints[point];
   return result;
-}
-
-// The factors of a kernel's three taps at one point.
-struct Taps {
-  float of[3];
-
-  // The tap that is taken as it is, or -1 where they are mixed. The first factor is then 1.
-  constexpr int only() const { return of[0] == 0 ? (of[1] == 0 ? 2 : 1) : of[1] == 0 && of[2] == 0 ? 0 : -1; }
-};
-
-constexpr int finite_points(int tile, int stride) { return stride == 1 ? tile + 1 : tile; }
-
-constexpr Taps taps_at(int tile, int stride, int point) {
-  const int finite = finite_points(tile, stride);
-  if (point >= finite) return point == finite ? Taps{{0, 0, 1}} : Taps{{0, 1, 0}};
-  const float p = static_cast<float>(kPoints[point]);
-  return stride == 1 ? Taps{{1, p, p * p}} : Taps{{1, 0, p}};
 }
 
 // F(Tile, 3). At stride 2 the outer taps meet the even inputs, as F(Tile, 2), and the middle one the odd inputs directly.
@@ -81,7 +83,7 @@ struct ToomCook {
     V even[kPairs], odd[kPairs];
     unrolled<kPairs>([&](auto pair) YOLO_INLINE {
       constexpr int i = 1 + 2 * decltype(pair)::value;
-      constexpr float ratio = share(kFinite, i + 1, 0) / share(kFinite, i, 0);
+      constexpr float ratio = share(kFinite, Stride, i + 1, 0) / share(kFinite, Stride, i, 0);
       even[pair] = in[i] + ratio * in[i + 1], odd[pair] = in[i] - ratio * in[i + 1];
     });
     unrolled<Tile>([&](auto output) YOLO_INLINE {
@@ -89,11 +91,11 @@ struct ToomCook {
       V sum = splat(-0.0f);  // which the compiler knows to change nothing
       if constexpr (Stride == 2) sum += in[kFinite + 1 + k];
       if constexpr (k == Tile - 1) sum += in[kFinite];
-      constexpr float first = share(kFinite, 0, k), single = share(kFinite, kFinite - 1, k);
+      constexpr float first = share(kFinite, Stride, 0, k), single = share(kFinite, Stride, kFinite - 1, k);
       if constexpr (k == 0) sum += first * in[0];
       if constexpr (kFinite % 2 == 0) sum += single * in[kFinite - 1];
       unrolled<kPairs>([&](auto pair) YOLO_INLINE {
-        constexpr float factor = share(kFinite, 1 + 2 * decltype(pair)::value, k);
+        constexpr float factor = share(kFinite, Stride, 1 + 2 * decltype(pair)::value, k);
         sum += factor * (k % 2 ? odd : even)[pair];
       });
       out[k] = sum;

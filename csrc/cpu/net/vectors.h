@@ -84,6 +84,11 @@ YOLO_SHARED void with_lanes(int lanes, Body body) {
   body(Constant<kLanes>{});
 }
 
+// The address need not be valid.
+YOLO_SHARED void prefetch(const float* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + 4 * offset));
+}
+
 // Fetches weights that are needed next, a little in each round of a kernel, while the arithmetic goes on.
 struct Prefetcher {
   uintptr_t address, step;
@@ -97,13 +102,28 @@ struct Prefetcher {
   }
 };
 
-// How a convolution's kernel ends. It applies `leaky` and adds the residual in registers. Other activations follow in
-// `activate`, while the values are in the L1 cache, and the kernel stores them as they are.
+constexpr int kBatch = 4;  // the vectors that `activate` works on together
+
+// How a convolution's kernel ends. It applies `leaky` in registers, and leaves other activations to `activate`.
 struct Epilogue {
   bool fused;
   float slope;
 
   explicit Epilogue(const Step& step) : fused(step.activation == Activation::leaky), slope(fused ? step.slope : 1) {}
+
+  template <class V, int Count>
+  YOLO_SHARED void activate(const Step& step, V (&sums)[Count]) const {
+    if (fused) {
+      YOLO_UNROLL for (V& sum : sums) sum = leaky(sum, slope);
+      return;
+    }
+    constexpr int kWidth = sizeof(V) / 4, kFloats = round_up(Count * kWidth, kBatch * kLanes);
+    alignas(64) float values[kFloats];
+    YOLO_UNROLL for (int i = 0; i < Count; ++i) store(values + i * kWidth, sums[i]);
+    for (int i = Count * kWidth; i < kFloats; i += kWidth) store(values + i, V{});
+    YOLO_ISA::activate(step, values, kFloats);
+    YOLO_UNROLL for (int i = 0; i < Count; ++i) sums[i] = load<kWidth>(values + i * kWidth);
+  }
 };
 
 }  // namespace yolo::net::YOLO_ISA

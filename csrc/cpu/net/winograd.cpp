@@ -9,7 +9,7 @@ namespace yolo::net::YOLO_ISA {
 namespace {
 
 using V = Floats<>;
-constexpr int kPanel = 2 * kLanes, kMostRows = kRegisters == 32 ? 13 : 6;
+constexpr int kPanel = 2 * kLanes, kMostRows = kRegisters == 32 ? 10 : 6;
 
 // A block of tiles in a thread's scratch memory, laid out in the order in which the products read it.
 //   inputs    [chunk of channels][point][group of tiles][line of channels][tile][kLine]
@@ -18,7 +18,7 @@ struct Block {
   int tiles, groups, rows;  // a group has `rows` tiles, and the last the rest
   int chunk, side;
   int64_t point_stride, product_stride;  // an odd number of cache lines, which spreads the points over the cache's sets
-  int64_t products, mixed_rows, mixed_panel, end;  // offsets; the inputs come first
+  int64_t products, mixed, end;  // offsets; the inputs come first
 
   Block(const Step& step, int count) : tiles(count), side(tile_points(step.tile, step.stride_x)) {
     rows = divide_up(tiles, divide_up(tiles, kMostRows)), groups = divide_up(tiles, rows);
@@ -26,9 +26,8 @@ struct Block {
     point_stride = int64_t{tiles} * chunk | kLine;
     product_stride = round_up(tiles * kPanel, kLine) | kLine;
     products = divide_up(step.in.channels, chunk) * side * side * point_stride;
-    mixed_rows = products + side * side * product_stride;
-    mixed_panel = mixed_rows + 2 * 3 * step.chunk * kPanel;
-    end = mixed_panel + step.chunk * kPanel;
+    mixed = products + side * side * product_stride;
+    end = mixed + 4 * step.chunk * kPanel;
   }
 
   int rows_of(int group) const { return lesser(rows, tiles - group * rows); }
@@ -36,12 +35,12 @@ struct Block {
 
 struct Product {
   const float *inputs, *weights;
-  int64_t weight_step;
   int depth;
   float* sums;
   bool adding;  // to the sums of earlier chunks
-  Taps taps;
-  float* mixed;  // where a mixing kernel leaves its weights for the other groups
+  Mixture mixture;
+  int64_t spacing;  // of the three panels that a mixing kernel reads
+  float* mixed;     // where it leaves its own, for other groups and points
   Prefetcher upcoming;
 };
 
@@ -52,8 +51,8 @@ void multiply(Product& job) {
   YOLO_UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] = sums[r][1] = V{};
   const float *inputs = job.inputs, *weights = job.weights;
   float* mixed = job.mixed;
-  const float second = job.taps.of[1], third = job.taps.of[2];
-  const int64_t weight_step = job.weight_step;
+  const float second = job.mixture.second, third = job.mixture.third;
+  const int64_t spacing = job.spacing;
   Prefetcher prefetcher = job.upcoming;
   YOLO_UNROLL for (int i = 0; i < Rows * kPanel; i += kLine) __builtin_prefetch(job.sums + i, 1);
   int left = job.depth;
@@ -64,10 +63,10 @@ void multiply(Product& job) {
       YOLO_UNROLL for (int v = 0; v < 2; ++v) {
         const float* tap = weights + v * kLanes;
         w[v] = load(tap);
-        if constexpr (Mixing) store(mixed + v * kLanes, w[v] = w[v] + second * load(tap + kPanel) + third * load(tap + 2 * kPanel));
+        if constexpr (Mixing) store(mixed + v * kLanes, w[v] = w[v] + second * load(tap + spacing) + third * load(tap + 2 * spacing));
       }
       YOLO_UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] += inputs[r * kLine] * w[0], sums[r][1] += inputs[r * kLine] * w[1];
-      weights += weight_step;
+      weights += kPanel;
       if constexpr (Mixing) mixed += kPanel;
       prefetcher.advance();
       __builtin_prefetch(ahead), ahead += Rows;
@@ -95,7 +94,7 @@ void multiply_groups(const Block& block, Product& job, const float* inputs, floa
   for (int group = 0; group < block.groups; ++group) {
     job.inputs = inputs + int64_t{group} * block.rows * block.chunk, job.sums = sums + group * block.rows * kPanel;
     (mixing ? kKernels<true> : kKernels<false>)[block.rows_of(group) - 1](job);
-    if (mixing) job.weights = job.mixed, job.weight_step = kPanel, mixing = false;
+    if (mixing) job.weights = job.mixed, mixing = false;
   }
 }
 
@@ -105,57 +104,64 @@ void multiply_stored(const Step& step, const Block& block, const float* weights,
   const int64_t floats = int64_t{channels} * kPanel;
   for (int point = 0; point < block.side * block.side; ++point, weights += floats) {
     const Prefetcher upcoming(weights + round_up(2048, floats), floats, channels * block.groups);
-    Product job{nullptr, weights, kPanel, channels, nullptr, false, {}, nullptr, upcoming};
+    Product job{nullptr, weights, channels, nullptr, false, {}, 0, nullptr, upcoming};
     multiply_groups(block, job, scratch + point * block.point_stride, scratch + block.products + point * block.product_stride, false);
   }
 }
 
-// The weights are [chunk][kernel row][channel][kernel column][kPanel]. Rows are mixed here, and columns in the kernel.
+// The weights are [chunk][3][3][channel][kPanel]. In each row of points, the three stored columns are mixed from the
+// stored rows, and then the other columns from those three.
 void multiply_mixed(const Step& step, const Block& block, const float* weights, float* scratch) {
-  const int side = block.side;
-  Taps taps[16];
-  for (int i = 0; i < side; ++i) taps[i] = taps_at(step.tile, step.stride_x, i);
+  const int side = block.side, last = finite_points(step.tile, step.stride_x);
+  const int stored[] = {0, step.stride_x == 1 ? 1 : last + 1, last};
+  Mixture mixtures[kMostPoints];
+  for (int i = 0; i < side; ++i) mixtures[i] = mixture_at(step.tile, step.stride_x, i);
   const float* inputs = scratch;
-  for (int first = 0; first < step.in.channels; first += step.chunk) {
-    const int depth = lesser(step.chunk, step.in.channels - first), floats = depth * 3 * kPanel;
-    const Prefetcher upcoming(weights + 3 * floats, 3 * floats, side * side * depth * block.groups);
-    Product job{nullptr, nullptr, 0, depth, nullptr, first > 0, {}, scratch + block.mixed_panel, upcoming};
-    float *sums = scratch + block.products, *const rows = scratch + block.mixed_rows;
+  for (int first = 0; first < step.in.channels; first += step.chunk, inputs += side * side * block.point_stride) {
+    const int depth = lesser(step.chunk, step.in.channels - first), floats = depth * kPanel;
+    const Prefetcher upcoming(weights + 9 * floats, 9 * floats, side * side * depth * block.groups);
+    Product job{nullptr, nullptr, depth, nullptr, first > 0, {}, 0, nullptr, upcoming};
+    float* const mixed = scratch + block.mixed;
+    const auto multiply_at = [&](int point, const float* three, int64_t spacing, Mixture mixture, float* out) {
+      job.weights = three + greater(mixture.only, 0) * spacing, job.spacing = spacing, job.mixture = mixture, job.mixed = out;
+      float* const sums = scratch + block.products + point * block.product_stride;
+      multiply_groups(block, job, inputs + point * block.point_stride, sums, mixture.only < 0);
+    };
     for (int i = 0; i < side; ++i) {
-      const float* row = taps[i].only() >= 0 ? weights + taps[i].only() * floats : rows + (1 - i % 2) * floats;
-      if (taps[i].only() < 0 && i % 2) {  // this point and its opposite, which is the next
-        const float* odd = weights + (step.stride_x == 1 ? floats : 2 * floats);
-        const float p = static_cast<float>(kPoints[i]), square = step.stride_x == 1 ? p * p : 0;
-        for (int k = 0; k < floats; k += kLanes) {
-          const V even = load(weights + k) + square * load(weights + 2 * floats + k), other = load(odd + k);
-          store(rows + k, even + p * other), store(rows + floats + k, even - p * other);
-        }
-      }
-      for (int j = 0; j < side; ++j, inputs += block.point_stride, sums += block.product_stride) {
-        const int only = taps[j].only();
-        job.weights = row + greater(only, 0) * kPanel, job.weight_step = 3 * kPanel, job.taps = taps[j];
-        multiply_groups(block, job, inputs, sums, only < 0);
+      for (int x = 0; x < 3; ++x) multiply_at(i * side + stored[x], weights + x * floats, 3 * floats, mixtures[i], mixed + x * floats);
+      const float* row = mixtures[i].only < 0 ? mixed : weights + mixtures[i].only * 3 * floats;
+      for (int j = 1; j < side; ++j) {
+        if (j != stored[1] && j != stored[2]) multiply_at(i * side + j, row, floats, mixtures[j], mixed + 3 * floats);
       }
     }
-    weights += 3 * floats;
+    weights += 9 * floats;
   }
 }
 
-// One vector of channels of the tile whose corner is at (top, left).
+// One vector of channels of one tile.
+struct Piece {
+  int top, left;
+  int64_t from, to;  // its corner in the image, which may lie outside it, and its place at the first point
+};
+
+// Both ends are scattered over more lines than the processor's own prefetchers follow, so each piece fetches the next.
 template <class Scheme, bool Inside>
-YOLO_SHARED void transform_tile(const View& view, const float* image, int top, int left, float* out, int64_t point_stride) {
+YOLO_SHARED void transform_piece(const View& view, const float* image, float* out, int64_t point_stride, Piece piece, Piece next) {
   constexpr int kSide = Scheme::kSide;
   const int64_t row_stride = view.row_stride, pixel_stride = view.pixel_stride;
   V half[kSide][kSide], line[kSide], result[kSide];
-  _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x) {
-    const bool column_inside = Inside || static_cast<unsigned>(left + x) < static_cast<unsigned>(view.width);
+  _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x, piece.from += pixel_stride, next.from += pixel_stride) {
+    const bool column_inside = Inside || static_cast<unsigned>(piece.left + x) < static_cast<unsigned>(view.width);
     YOLO_UNROLL for (int y = 0; y < kSide; ++y) {
-      const bool inside = Inside || (column_inside && static_cast<unsigned>(top + y) < static_cast<unsigned>(view.height));
-      line[y] = inside ? load(image + (top + y) * row_stride + (left + x) * pixel_stride) : V{};
+      const bool inside = Inside || (column_inside && static_cast<unsigned>(piece.top + y) < static_cast<unsigned>(view.height));
+      line[y] = inside ? load(image + (piece.from + y * row_stride)) : V{};
+      prefetch(image, next.from + y * row_stride);
+      prefetch(out, next.to), next.to += point_stride;
     }
     Scheme::transform_input(line, result);
     YOLO_UNROLL for (int y = 0; y < kSide; ++y) half[y][x] = result[y];
   }
+  out += piece.to;
   _Pragma("GCC unroll 1") for (int y = 0; y < kSide; ++y) {
     Scheme::transform_input(half[y], result);
     YOLO_UNROLL for (int x = 0; x < kSide; ++x, out += point_stride) store(out, result[x]);
@@ -168,18 +174,24 @@ void transform_inputs(const Step& step, const Memory& memory, const Block& block
   const View& view = step.in;
   const int across = tiles_along(step, step.out.width);
   const float* const image = memory.row(view, 0);
+  const auto transform = [&](const Piece& piece, const Piece& next) {
+    const bool inside = piece.top >= 0 && piece.left >= 0 && piece.top + kSide <= view.height && piece.left + kSide <= view.width;
+    if (inside) transform_piece<Scheme, true>(view, image, memory.scratch, block.point_stride, piece, next);
+    else transform_piece<Scheme, false>(view, image, memory.scratch, block.point_stride, piece, next);
+  };
+  Piece waiting{};
   for (int tile = 0; tile < block.tiles; ++tile) {
     const int top = (first + tile) / across * kStep - step.padding, left = (first + tile) % across * kStep - step.padding;
-    const bool inside = top >= 0 && left >= 0 && top + kSide <= view.height && left + kSide <= view.width;
     const int group = tile / block.rows, line_stride = block.rows_of(group) * kLine;
-    float* chunk = memory.scratch + int64_t{group} * block.rows * block.chunk + tile % block.rows * kLine;
+    int64_t chunk = int64_t{group} * block.rows * block.chunk + tile % block.rows * kLine;
     for (int channel = 0, within = 0; channel < view.channels; channel += kLanes, within += kLanes) {
       if (within == block.chunk) within = 0, chunk += kSide * kSide * block.point_stride;
-      float* const out = chunk + within / kLine * line_stride + within % kLine;
-      if (inside) transform_tile<Scheme, true>(view, image + channel, top, left, out, block.point_stride);
-      else transform_tile<Scheme, false>(view, image + channel, top, left, out, block.point_stride);
+      const Piece next{top, left, top * view.row_stride + left * view.pixel_stride + channel, chunk + within / kLine * line_stride + within % kLine};
+      if (tile || channel) transform(waiting, next);
+      waiting = next;
     }
   }
+  transform(waiting, waiting);
 }
 
 template <class Scheme, bool Pooled>
@@ -189,19 +201,34 @@ void transform_outputs(const Step& step, const Memory& memory, const Block& bloc
   const int across = tiles_along(step, step.out.width), filter = panel * kPanel;
   const int vectors = step.out.channels - filter > kLanes ? 2 : 1;
   const int64_t stride = block.product_stride, pixel_stride = step.out.pixel_stride, other_stride = step.other.pixel_stride;
-  for (int tile = 0; tile < block.tiles; ++tile) {
-    const int top = (first + tile) / across * kCells, left = (first + tile) % across * kCells;
-    const int height = lesser(kCells, step.out.height - top), width = lesser(kCells, step.out.width - left);
-    const auto corner = [&](const View& view, int y) { return memory.arena + view.offset + (top + y) * view.row_stride + left * view.pixel_stride + filter; };
-    for (int v = 0; v < vectors; ++v) {
-      const float* sums = memory.scratch + block.products + tile * kPanel + v * kLanes;
-      const V bias = load(memory.weights + step.bias + filter + v * kLanes);
-      V half[kTile][kSide], line[kSide], result[kTile];
+  const bool adding = step.other.channels;
+  const auto corner = [&](const View& view, int tile) {
+    return view.offset + tile / across * kCells * view.row_stride + tile % across * kCells * view.pixel_stride + filter;
+  };
+  for (int tile = first; tile < first + block.tiles; ++tile) {
+    const int height = lesser(kCells, step.out.height - tile / across * kCells), width = lesser(kCells, step.out.width - tile % across * kCells);
+    const int next = lesser(tile + 1, first + block.tiles - 1);
+    const int64_t to = corner(step.out, tile), from = corner(step.other, tile), next_to = corner(step.out, next), next_from = corner(step.other, next);
+    for (int lane = 0; lane < vectors * kLanes; lane += kLanes) {
+      const float* sums = memory.scratch + block.products + (tile - first) * kPanel + lane;
+      const V bias = load(memory.weights + step.bias + filter + lane);
+      V half[kTile][kSide], line[kSide], result[kTile], cells[round_up(kCells * kCells, kBatch)];
       _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x) {
         YOLO_UNROLL for (int y = 0; y < kSide; ++y) line[y] = load(sums + (y * kSide + x) * stride);
+        if (x < kCells) {
+          YOLO_UNROLL for (int i = 0; i < kCells; ++i) prefetch(memory.arena, next_to + x * step.out.row_stride + i * pixel_stride + lane);
+          if (adding) YOLO_UNROLL for (int i = 0; i < kCells; ++i) prefetch(memory.arena, next_from + x * step.other.row_stride + i * other_stride + lane);
+        }
         Scheme::transform_output(line, result);
         YOLO_UNROLL for (int y = 0; y < kTile; ++y) half[y][x] = result[y];
       }
+      const auto write_row = [&](int y, const V* values) YOLO_INLINE {
+        float* const out = memory.arena + to + y * step.out.row_stride + lane;
+        const float* const residual = memory.arena + from + y * step.other.row_stride + lane;
+        YOLO_UNROLL for (int x = 0; x < kCells; ++x) {
+          if (x < width) store(out + x * pixel_stride, adding ? values[x] + load(residual + x * other_stride) : values[x]);
+        }
+      };
       for (int y = 0; y < height; ++y) {
         Scheme::transform_output(half[y << Pooled], result);
         if constexpr (Pooled) {
@@ -210,17 +237,18 @@ void transform_outputs(const Step& step, const Memory& memory, const Block& bloc
             result[x] = greater(greater(result[2 * x], result[2 * x + 1]), greater(line[2 * x], line[2 * x + 1]));
           }
         }
-        float* const out = corner(step.out, y) + v * kLanes;
-        const float* const residual = step.other.channels && epilogue.fused ? corner(step.other, y) + v * kLanes : nullptr;
-        YOLO_UNROLL for (int x = 0; x < kCells; ++x) {
-          if (x >= width) break;
-          const V value = leaky(result[x] + bias, epilogue.slope);
-          store(out + x * pixel_stride, residual ? value + load(residual + x * other_stride) : value);
+        if (epilogue.fused) {
+          YOLO_UNROLL for (int x = 0; x < kCells; ++x) result[x] = leaky(result[x] + bias, epilogue.slope);
+          write_row(y, result);
+        } else {
+          YOLO_UNROLL for (int x = 0; x < kCells; ++x) cells[y * kCells + x] = result[x] + bias;
         }
       }
-    }
-    for (int y = 0; y < height && !epilogue.fused; ++y) {
-      activate(step, corner(step.out, y), step.other.channels ? corner(step.other, y) : nullptr, width, vectors * kLanes);
+      if (epilogue.fused) continue;
+      const int count = round_up(height * kCells, kBatch);
+      for (int i = height * kCells; i < count; ++i) cells[i] = V{};
+      activate(step, reinterpret_cast<float*>(cells), count * kLanes);
+      for (int y = 0; y < height; ++y) write_row(y, cells + y * kCells);
     }
   }
 }

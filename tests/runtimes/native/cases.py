@@ -76,6 +76,7 @@ def shortcuts(draw, c):
 KINDS = {
     "convolution": lambda draw, c: f"{conv(draw)} {conv(draw)}",
     "three by three": lambda draw, c: f"{three(draw)} {three(draw)} {draw.choice(['', '[max] size=2 stride=2'])}",
+    "first layer": lambda draw, c: f"{three(draw)} {draw.choice(['', '[max] size=2 stride=2'])} {conv(draw, None, '')}",
     "residual": lambda draw, c: f"{three(draw, c)} {three(draw, strides=[1])} {three(draw, c, [1])} [shortcut] from=0",
     "depthwise": lambda draw, c: f"{depthwise(draw, c)} {depthwise(draw, c)}",
     "grouped": grouped,
@@ -101,6 +102,8 @@ def random_case(kind, seed):
     draw = random.Random(f"{kind} {seed}")
     while True:
         channels, longest = draw.choice(CHANNELS), draw.choice([1, 3, 9, 20, 45])
+        if kind == "first layer":
+            channels, longest = 3, 70
         case = KINDS[kind](draw, channels), channels, draw.randint(1, longest), draw.randint(1, longest)
         try:
             samples.describe(*case)

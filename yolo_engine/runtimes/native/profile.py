@@ -64,7 +64,7 @@ def _operations(step: Step) -> int:
         case Kind.winograd:
             tiles = math.prod(divide_up(side, step.tile) for side in (height, width))
             return 2 * tiles * step.points**2 * channels * filters
-        case Kind.gemm | Kind.dense:
+        case Kind.gemm | Kind.stem | Kind.dense:
             return 2 * height * width * step.size**2 * channels * filters
         case Kind.depthwise:
             return 2 * height * width * step.size**2 * filters

@@ -49,7 +49,7 @@ def _joins(chain: list[Step], step: Step, private: bool, threads: int, lanes: in
     last = chain[-1]
     if step.source != last.target or not last.target.whole or len(chain) == LONGEST_CHAIN:
         return False
-    if step.kind in (Kind.winograd, Kind.dense, Kind.gather) or last.kind in (Kind.winograd, Kind.dense):
+    if step.kind in (Kind.stem, Kind.winograd, Kind.dense, Kind.gather) or last.kind in (Kind.winograd, Kind.dense):
         return False
     if step.repeat > 1 or (step.kind == Kind.gemm and (step.size, step.stride) != (1, (1, 1))):
         return False

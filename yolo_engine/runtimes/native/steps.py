@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 # Both are in the order of their twins in csrc/cpu/net/step.h.
-Kind = IntEnum("Kind", "gemm winograd depthwise dense maxpool mean add multiply copy pad gather softmax", start=0)
+Kind = IntEnum("Kind", "gemm stem winograd depthwise dense maxpool mean add multiply copy pad gather softmax", start=0)
 Function = IntEnum("Function", "leaky logistic swish mish hard_mish relu6 hardtan tanh loggy elu selu gelu", start=0)
 
 LINEAR = (Function.leaky, 1.0)
@@ -179,7 +179,7 @@ class Step:
     def weight_floats(self) -> int:
         pixels = self.target.height * self.target.width
         match self.kind:
-            case Kind.gemm | Kind.winograd:
+            case Kind.gemm | Kind.stem | Kind.winograd:
                 side = self.points if self.tile and not self.chunk else self.size
                 return side**2 * self.source.channels * self.padded_filters
             case Kind.depthwise:
