@@ -82,6 +82,16 @@ def link(objects: list[Path], target: Path, *flags: str | Path) -> None:
     run([*compiler(), "-shared", *objects, *flags, *python_symbols, *from_environment("LDFLAGS"), "-o", target])
 
 
+def vnni_flags(instruction_set: str, temp: Path) -> list[str]:
+    """For the network's int8 kernels, if the compiler knows them. They run only on a processor that has them."""
+    flags = {"avx2": ["-mavxvnni"], "avx512": ["-mavx512vnni"]}.get(instruction_set, [])
+    try:
+        run([*compiler(), *flags, "-E", "-x", "c++", os.devnull, "-o", temp / "vnni"])
+    except BuildFailure:
+        return []
+    return flags
+
+
 def openmp_flags(temp: Path) -> list[str]:
     """None on macOS, where a second OpenMP library beside torch's aborts the process."""
     probe = temp / "openmp.cpp"
@@ -110,6 +120,7 @@ def build_cpu(target: Path, temp: Path) -> None:
         temp / "team.o": [*compiler("-O2"), "-c", team, "-o", temp / "team.o"],
     }
     for name, flags in instruction_sets(temp).items():
+        vnni = vnni_flags(name, temp)
         for source in sorted(set(folder.rglob("*.cpp")) - {*bindings, team}):
             output = temp / f"{source.parent.name}.{source.stem}.{name}.o"
             own = {"net": NETWORK_FLAGS, "train": NETWORK_FLAGS + openmp}.get(source.parent.name, openmp)

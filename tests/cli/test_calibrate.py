@@ -5,8 +5,11 @@ import pytest
 from PIL import Image
 
 from tests.inference.networks import write
+from tests.runtimes.native.cases import any_plan
 from yolo_engine import Detector, InputError
+from yolo_engine.ops import backend
 from yolo_engine.runtimes.native import calibration
+from yolo_engine.runtimes.native.steps import Processor
 
 _CONV = "[conv] filters=16 size=3 stride=2 pad=1 batch_normalize=1 activation=leaky"
 MODEL = f"{_CONV} {_CONV} {_CONV} [conv] filters=7 activation=linear [yolo] classes=2 num=1 anchors=9,12", 3, 32, 32
@@ -25,8 +28,10 @@ def cfg(tmp_path, monkeypatch):
 def test_int8_is_close_to_float32_but_not_the_same(cli, cfg):
     status, out, err = cli("calibrate", cfg, "photos")
     assert (status, "2 layers in int8" in out, "mAP will not be measured" in err) == (0, True, True)
-    exact, rough = (Detector(cfg, device="cpu", int8=file)("photos/0.png", 0, 1) for file in (None, "t.int8.json"))
-    assert 1e-4 < np.abs(exact.scores - rough.scores).max() < 0.03
+    with any_plan(0):  # layers as small as these would stay in float32
+        exact, rough = (Detector(cfg, device="cpu", int8=file)("photos/0.png", 0, 1) for file in (None, "t.int8.json"))
+    difference = np.abs(exact.scores - rough.scores).max()
+    assert 1e-4 < difference < 0.03 if Processor(*backend.cpu.processor()).int8 else difference < 1e-4
 
 
 def test_labels_give_the_change_in_map(cli, cfg):

@@ -43,7 +43,9 @@ def test_it_gives_what_the_modules_give_on_rounded_inputs_and_kernels(instructio
 def test_stored_weights_and_ranges_give_the_stored_scores(shared, ranges, tolerance):
     folder = shared / "stored/41825c3"
     with any_plan(0):
-        detector = Detector(folder / "toy.cfg", folder / "run/best.weights", device="cpu", int8=ranges and folder / ranges)
+        detector = Detector(
+            folder / "toy.cfg", folder / "run/best.weights", device="cpu", int8=ranges and folder / ranges
+        )
     for line in map(json.loads, (folder / "found.jsonl").read_text().splitlines()):
         found = detector(folder / "shapes" / line["source"].split("/")[-1], conf=0.1)
         assert found.scores[0] == pytest.approx(line["detections"][0]["score"], abs=tolerance)
