@@ -123,7 +123,7 @@ def build_cpu(target: Path, temp: Path) -> None:
         vnni = vnni_flags(name, temp)
         for source in sorted(set(folder.rglob("*.cpp")) - {*bindings, team}):
             output = temp / f"{source.parent.name}.{source.stem}.{name}.o"
-            own = {"net": NETWORK_FLAGS, "train": NETWORK_FLAGS + openmp}.get(source.parent.name, openmp)
+            own = {"net": NETWORK_FLAGS + vnni, "train": NETWORK_FLAGS + openmp}.get(source.parent.name, openmp)
             commands[output] = [*compiler(*own, *flags), f"-DYOLO_ISA={name}", "-c", source, "-o", output]
     run_all(list(commands.values()))
     link(list(commands), target, "-pthread", *openmp)
