@@ -39,5 +39,5 @@ def find_model(name, shared, folder):
 
 def photographs(shared, architecture):
     """JPEG files of about 640 x 480: an even number, and fewer for the large networks."""
-    count = 2 * max(2, min(64, 80 * 10**9 // sum(layer.flops for layer in architecture.layers)))
+    count = 2 * max(2, min(64, 60 * 10**9 // sum(layer.flops for layer in architecture.layers)))
     return list(islice(cycle(sorted((shared / "data/coco128/images").rglob("*.jpg"))), count))

@@ -1,6 +1,7 @@
 """The general runtimes, each on a bare network in float32, set up once for latency and once for throughput.
 
-Each gives a function from a list of [1, C, H, W] arrays to the outputs for the last of them.
+Each gives a function from a list of [1, C, H, W] arrays to the outputs for the last of them, or None if it cannot load
+the network.
 """
 
 import re
@@ -66,7 +67,8 @@ def ncnn(path, streamed):
     net.opt.num_threads = 1 if streamed else cores()
     for option in ("fp16_arithmetic", "fp16_packed", "fp16_storage", "bf16_packed", "bf16_storage"):
         setattr(net.opt, f"use_{option}", False)
-    assert net.load_param(str(param)) == net.load_model(str(weights)) == 0
+    if net.load_param(str(param)) or net.load_model(str(weights)):
+        return None
     names = sorted(set(re.findall(r"\bout\d+\b", param.read_text())))
 
     def infer(blob):

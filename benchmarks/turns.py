@@ -5,16 +5,16 @@ import time
 
 
 def take_turns(rounds=5, **contenders):
-    """Median seconds an input. Each contender is a function and its list, and runs once more to warm up."""
+    """Median seconds an input. Each contender is a function and its list, and warms up before each turn."""
     times = {name: [] for name in contenders}
-    for _ in range(1 + rounds):
+    for _ in range(rounds):
         for name, (function, inputs) in contenders.items():
             time.sleep(0.05)  # for the last one's threads to stop spinning
             function(inputs[:2])
             start = time.perf_counter()
             function(inputs)
             times[name].append((time.perf_counter() - start) / len(inputs))
-    return {name: statistics.median(values[1:]) for name, values in times.items()}
+    return {name: statistics.median(values) for name, values in times.items()}
 
 
 def calls(function):

@@ -95,9 +95,10 @@ def main(args: list[str] | None = None) -> None:
         _tell(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}")  # type: ignore[union-attr]
         sys.exit(2)
     except ModuleNotFoundError as error:  # as in the lean install that docs/runtimes.md describes
-        if error.name != "torch":
+        if not error.name or error.name.startswith("yolo_engine"):
             raise
-        _tell("error: this needs torch, which is not installed; `pip install torch` brings it")
+        library = error.name.partition(".")[0]
+        _tell(f"error: this needs {library}, which is not installed; `pip install .` in the clone brings it")
         sys.exit(2)
     except MemoryError:
         print("error: out of memory; use a smaller input size, model or batch", file=sys.stderr)

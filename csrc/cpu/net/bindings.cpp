@@ -22,6 +22,26 @@ float* writable(py::array& array) {
   return static_cast<float*>(array.mutable_data());
 }
 
+// Carries a failure to allocate out of the threads, whose tasks may not throw.
+class Starvation {
+ public:
+  template <class Task>
+  void guard(Task task) {
+    try {
+      task();
+    } catch (const std::bad_alloc&) {
+      starved_ = true;
+    }
+  }
+
+  void rethrow() const {
+    if (starved_) throw std::bad_alloc();
+  }
+
+ private:
+  std::atomic<bool> starved_{false};
+};
+
 struct BoundProgram {
   const Kernels& kernels;
   Program program;
@@ -40,16 +60,13 @@ struct BoundProgram {
     const Image image = picture ? image_of(*picture, input.channels) : Image{};
     const Canvas canvas{memory.row(input, 0), {input.width, input.height}, 1, input.row_stride, input.pixel_stride};
     double* const times = seconds ? seconds->mutable_data() : nullptr;
-    std::atomic<bool> starved{false};
+    Starvation starvation;
     const py::gil_scoped_release released;
     program.run(memory, threads, times, [&](int part, int parts) {
-      try {
-        if (image.data) kernels.fit_rows(image, canvas, letterbox, part_start(input.height, parts, part), part_start(input.height, parts, part + 1));
-      } catch (const std::bad_alloc&) {
-        starved = true;
-      }
+      const int begin = part_start(input.height, parts, part), end = part_start(input.height, parts, part + 1);
+      if (image.data) starvation.guard([&] { kernels.fit_rows(image, canvas, letterbox, begin, end); });
     });
-    if (starved) throw std::bad_alloc();
+    starvation.rethrow();
   }
 };
 
@@ -72,15 +89,25 @@ void bind(py::module_& module, const Kernels* const& selected) {
       .def("run", &BoundProgram::run);
 
   module.def("processor", [&selected] { return std::tuple(selected->steps->lanes, selected->steps->registers, selected->steps->has_int8()); });
-  module.def("pack", [&selected](std::string_view packed, const py::array& kernel, const std::optional<py::array>& gain, py::array weights) {
+  module.def("pack", [&selected](std::string_view packed, const py::array& kernel, const std::optional<py::array>& gain, py::array weights,
+                                 int threads) {
     const Step step = unpacked<Step>(packed);
     const int64_t filters = step.out.channels, channels = step.kind == Kind::depthwise ? 1 : step.in.channels;
-    require(kernel.size() == filters * channels * step.size * step.size && (!gain || gain->size() == filters), "not this step's kernel");
+    const int64_t kernel_floats = filters * channels * step.size * step.size;
+    require(kernel.size() == kernel_floats && (!gain || gain->size() == filters), "not this step's kernel");
     require(step.weights + packed_depth(step) * panel_width(step) * panel_count(step) <= weights.size(), "the weights are too few");
     const float *values = contiguous<float>(kernel, 1), *gains = gain ? contiguous<float>(*gain, 1) : nullptr;
     float* const out = writable(weights) + step.weights;
     const py::gil_scoped_release released;
-    selected->steps->pack(step, values, gains, out);
+    threads = kernel_floats < 100'000 ? 1 : clamp(threads, 1, 1024);
+    const std::unique_ptr<Share[]> shares(new Share[threads]);
+    Starvation starvation;
+    run_with_helpers(threads, [&](int thread) {
+      share_tasks(shares.get(), threads, thread, panel_count(step), [&](int panel) {
+        starvation.guard([&] { selected->steps->pack(step, values, gains, out, panel); });
+      });
+    });
+    starvation.rethrow();
   });
   module.def("spin", [&selected](int64_t rounds) { return selected->steps->spin(rounds); }, py::call_guard<py::gil_scoped_release>());
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -50,49 +51,57 @@ class Program {
   }
 
   // `memory.scratch` has `scratch_floats` for each thread. feed(part, parts) writes a band of the input's rows.
-  // `seconds`, unless it is null, gains the time of `feed` and then of each step, as the calling thread spends it.
+  // `seconds`, unless it is null, gains the time of `feed` and then of each step.
   template <class Feed>
   void run(Memory memory, int threads, double* seconds, Feed feed) const {
     const std::unique_ptr<Share[]> shares(new Share[(stages.size() + 1) * threads]);
     const int64_t scratch = scratch_floats();
+    std::vector<Clock::time_point> ends(seconds ? stages.size() + 1 : 0);
+    std::vector<double> busy(seconds ? threads * steps.size() : 0);  // in chains, by thread and step
+    const auto start = Clock::now();
     run_with_helpers(threads, [&](int thread) {
-      Stopwatch watch{thread ? nullptr : seconds};
       Memory own = memory;
       own.scratch += thread * scratch;
-      Share* share = shares.get();
+      size_t turn = 0;
+      const auto share = [&](int count, auto task) {
+        if (share_tasks(&shares[turn * threads], threads, thread, count, task) && seconds) ends[turn] = Clock::now();
+        ++turn;
+      };
       const int parts = threads > 1 ? 2 * threads : 1;
-      share_tasks(share, threads, thread, parts, [&](int part) { feed(part, parts); });
-      watch.lap(-1);
+      share(parts, [&](int part) { feed(part, parts); });
       [[maybe_unused]] const FlushDenormals flushing;
       for (const Stage& stage : stages) {
         const Step& last = steps[stage.first + stage.count - 1];
-        share += threads;
         if (stage.band) {
           const int height = last.out.height, tasks = std::min(height, threads * std::clamp(height / (32 * threads), 1, threads > 1 ? 4 : 1));
-          share_tasks(share, threads, thread, tasks, [&](int task) {
-            run_chain(stage, own, part_start(height, tasks, task), part_start(height, tasks, task + 1), watch);
-          });
+          double* const spent = seconds ? &busy[thread * steps.size() + stage.first] : nullptr;
+          share(tasks, [&](int task) { run_chain(stage, own, part_start(height, tasks, task), part_start(height, tasks, task + 1), spent); });
         } else {
           const Split split = split_for(last, threads);
           own.cached_block = -1;
-          share_tasks(share, threads, thread, split.blocks * split.panels, [&](int task) { kernels.run_task(last, own, split, task); });
+          share(split.blocks * split.panels, [&](int task) { kernels.run_task(last, own, split, task); });
         }
-        watch.lap(stage.first + stage.count - 1);
       }
     });
+    if (seconds) report(start, ends, busy, seconds);
   }
 
  private:
-  struct Stopwatch {
-    double* seconds;
-    std::chrono::steady_clock::time_point last = std::chrono::steady_clock::now();
+  using Clock = std::chrono::steady_clock;
 
-    void lap(int step) {
-      if (!seconds) return;
-      const auto start = std::exchange(last, std::chrono::steady_clock::now());
-      seconds[step + 1] += std::chrono::duration<double>(last - start).count();
+  static double between(Clock::time_point start, Clock::time_point end) { return std::max(std::chrono::duration<double>(end - start).count(), 0.0); }
+
+  // A stage lasts until its last task ends, on whichever thread. A chain's steps share that as they shared the work.
+  void report(Clock::time_point start, const std::vector<Clock::time_point>& ends, const std::vector<double>& busy, double* seconds) const {
+    seconds[0] += between(start, ends[0]);
+    std::vector<double> work(steps.size(), 1e-12);
+    for (size_t i = 0; i < busy.size(); ++i) work[i % steps.size()] += busy[i];
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const int first = stages[i].first, end = first + stages[i].count;
+      const double scale = between(ends[i], ends[i + 1]) / std::accumulate(work.begin() + first, work.begin() + end, 0.0);
+      for (int step = first; step < end; ++step) seconds[1 + step] += work[step] * scale;
     }
-  };
+  }
 
   static Split split_for(const Step& step, int threads) {
     const int64_t items = step.kind == Kind::winograd ? int64_t{tiles_along(step, step.out.height)} * tiles_along(step, step.out.width)
@@ -108,7 +117,7 @@ class Program {
             std::clamp((end - 1) * step.stride_y - step.padding + reach, 0, step.in.height)};
   }
 
-  void run_chain(const Stage& stage, const Memory& memory, int begin, int end, Stopwatch& watch) const {
+  void run_chain(const Stage& stage, const Memory& memory, int begin, int end, double* spent) const {
     const Step* const chain = &steps[stage.first];
     int done[kLongestChain] = {};
     std::pair<int, int> rows[kLongestChain];
@@ -116,9 +125,10 @@ class Program {
       rows[stage.count - 1] = {begin, std::min(begin + stage.band, end)};
       for (int i = stage.count - 1; i > 0; --i) rows[i - 1] = rows_read(chain[i], rows[i].first, rows[i].second);
       for (int i = 0; i < stage.count; ++i) {
+        const auto start = spent ? Clock::now() : Clock::time_point{};
         kernels.run_rows(chain[i], memory, std::max(done[i], rows[i].first), rows[i].second);
         done[i] = rows[i].second;
-        watch.lap(stage.first + i);
+        if (spent) spent[i] += between(start, Clock::now());
       }
     }
   }

@@ -58,7 +58,7 @@ struct StepKernels {
   void (*run_rows)(const Step&, const Memory&, int begin, int end);  // of the output; every kind but winograd and dense
   void (*run_task)(const Step&, Memory&, Split, int task);           // gemm, winograd and dense
   int64_t (*scratch_floats)(const Step&);
-  void (*pack)(const Step&, const float* kernel, const float* gain, float* packed);
+  void (*pack)(const Step&, const float* kernel, const float* gain, float* packed, int panel);
   double (*spin)(int64_t rounds);  // multiplies and adds at the processor's peak, and returns the operations done
 };
 
@@ -94,7 +94,7 @@ int64_t winograd_scratch(const Step&);
 void depthwise_rows(const Step&, const Memory&, int begin, int end);
 void dense_task(const Step&, const Memory&, Split, int task);
 void elementwise_rows(const Step&, const Memory&, int begin, int end);
-void pack(const Step&, const float* kernel, const float* gain, float* packed);
+void pack(const Step&, const float* kernel, const float* gain, float* packed, int panel);
 
 void activate(const Step&, float* values, int64_t count);
 void activate_row(const Step&, float* row, int channels);  // of the output, with this many values in each pixel

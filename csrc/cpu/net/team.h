@@ -54,17 +54,19 @@ class alignas(64) Share {
 };
 
 // Does tasks as `thread` until all `count` are done, by whichever threads. `shares` has one for each.
+// Returns whether this thread did the last.
 template <class Task>
-void share_tasks(Share* shares, int threads, int thread, int count, Task task) {
+bool share_tasks(Share* shares, int threads, int thread, int count, Task task) {
   int done = 0;
   for (int turn = 0; turn < threads; ++turn) {
     const int owner = (thread + turn) % threads;
     const int first = divide_up(int64_t{count} * owner, threads), end = divide_up(int64_t{count} * (owner + 1), threads);
     for (int index; (index = shares[owner].take(end - first, turn == 0)) >= 0; ++done) task(first + index);
-    if (done && shares->finished.fetch_add(done, std::memory_order_acq_rel) + done == count) return;
+    if (done && shares->finished.fetch_add(done, std::memory_order_acq_rel) + done == count) return true;
     done = 0;
   }
   wait_until([&] { return shares->finished.load(std::memory_order_acquire) == count; });
+  return false;
 }
 
 }  // namespace yolo::net

@@ -81,7 +81,7 @@ def test_commands_work_with_torch_absent(cfg, words, key):
 def test_what_needs_torch_says_so_when_it_is_absent(cfg):
     command = [sys.executable, "-c", f"{WITHOUT_TORCH}from yolo_engine.cli import main; main()", "detect", cfg]
     done = subprocess.run([*command, "--runtime", "torch", "--json", "-"], capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr.count("\n"), "pip install torch" in done.stderr) == (2, 1, True)
+    assert (done.returncode, done.stderr.count("\n"), "needs torch" in done.stderr) == (2, 1, True)
 
 
 def test_a_layer_that_it_lacks_goes_to_torch_with_one_notice(tmp_path, caplog):

@@ -9,6 +9,7 @@ import numpy as np
 from yolo_engine.darknet import Architecture, Layout, read_weights
 from yolo_engine.ops import backend
 from yolo_engine.runtimes.native.algorithms import LEVELS
+from yolo_engine.runtimes.native.cores import cores
 from yolo_engine.runtimes.native.steps import LINE, Filters, Kind, Step, round_up
 
 
@@ -72,11 +73,11 @@ def _store(step: Step, filters: Filters, weights: np.ndarray) -> None:
         put(step.bias, filters.bias.reshape(step.target.channels, -1).T)
         return
     put(step.bias, filters.bias)
-    kernel, gain = (filters.kernel, filters.gain)
+    kernel, gain = filters.kernel, filters.gain
     if step.int8:
         kernel, scales = _quantize(step, filters)
         put(step.scale, scales)
-    backend.cpu.pack(step.packed({}), kernel.ravel(), None if step.int8 else gain, weights)
+    backend.cpu.pack(step.packed({}), kernel.ravel(), None if step.int8 else gain, weights, cores())
 
 
 def _quantize(step: Step, filters: Filters) -> tuple[np.ndarray, np.ndarray]:
