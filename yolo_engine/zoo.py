@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -26,6 +26,7 @@ class BundledModel:
     payload_bytes: int | None = None  # of the published file, after its header
     urls: tuple[str, ...] = ()  # tried in order
     checksum: str | None = None  # ALGORITHM:HEX
+    lost: bool = False  # its file is reported gone from `urls`, which are still tried
 
     @property
     def cfg(self) -> Path:
@@ -56,7 +57,7 @@ MODELS = (
     _published("yolov1", "voc", 777_018_872, (_ARCHIVE,),
                "sha256:624895936c71a41b967fd851a8fbc0fd5c88bcb9f8346b9834ad2cf605826319"),
     _published("yolov1-b3", "voc", 789_312_972, _PJREDDIE, file="yolov1/yolov1"),
-    _published("yolov1-tiny", "voc", 108_399_800, _PJREDDIE, file="yolov1/tiny-yolov1"),
+    replace(_published("yolov1-tiny", "voc", 108_399_800, _PJREDDIE, file="yolov1/tiny-yolov1"), lost=True),
     _published("yolov2", "coco", 203_934_244, (_HANK, *_PJREDDIE),
                "sha256:d9945162ed6f54ce1a901e3ec537bdba4d572ecae7873087bd730e5a7942df3f"),
     _published("yolov2-voc", "voc", 202_704_244, _PJREDDIE),

@@ -253,6 +253,12 @@ def test_the_demonstration_shows_the_included_model_and_says_so_first(cli):
     assert Path("detections/sample.jpg").is_file()
 
 
+@pytest.mark.parametrize(("cfg", "promised"), [("yolov1", True), ("yolov1-tiny", False), ("yolov1-paper", False)])
+def test_the_demonstration_promises_only_a_download_that_can_be_had(cli, cfg, promised):
+    said = cli("detect", cfg).err
+    assert ("downloads" in said, "reported lost" in said) == (promised, cfg == "yolov1-tiny")
+
+
 @pytest.mark.parametrize("arguments", ["a", "--json -", "--result-json r.json", "--crops c", "--weights none.weights"])
 def test_no_other_model_stands_in_outside_the_demonstration(cli, arguments):
     assert cli("detect", "cfg/yolov1.cfg", *arguments.split())[:2] == (2, "")

@@ -129,5 +129,7 @@ def _demonstrated(cfg: str, model: ModelOptions) -> str:
     if not (known and known.name.startswith("yolov1")) or zoo.weights_at_hand(architecture):
         return cfg
     how = "name a picture of your own after CFG, which downloads them" if known.urls else "train it"
+    if known.lost:
+        how = "train it or give a copy with --weights, since the published file is reported lost"
     notice(f"Showing the included yolov1-nano, as the weights of {known.name} are not here. For the full model, {how}.")
     return str(zoo.BUNDLED / "cfg/yolov1-nano.cfg")
