@@ -49,7 +49,7 @@ def test_heic(client):
 @pytest.mark.parametrize(
     ("query", "expected"),
     [("", ["red", "green"]), ("conf=0.97", ["red"]), ("classes=green", ["green"]), ("classes=1,red", ["red", "green"]),
-     ("max_detections=1&iou=0", ["red"])],
+     ("max_detections=1&iou=0", ["red"]), ("conf=&iou=&classes=", ["red", "green"])],
 )  # fmt: skip
 def test_options(client, query, expected):
     assert names(client.post(encoded(BOTH), query)) == expected

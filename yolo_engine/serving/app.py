@@ -43,7 +43,7 @@ _REFUSALS = {
 
 
 class Query(BaseModel, extra="forbid"):
-    """What is left out is as the server was started."""
+    """What is left out or empty is as the server was started."""
 
     conf: float | None = Field(None, ge=0, le=1, description="Keep scores above this.")
     iou: float | None = Field(None, ge=0, le=1, description="Drop a box that overlaps a better one by more than this.")
@@ -98,7 +98,7 @@ def create_app(detector: Detector, access: Access, limits: Limits, defaults: Map
 
     @lru_cache(64)  # FastAPI's own reading of a query takes as long as all else that it does for a request
     def options_of(query: bytes) -> dict[str, Any]:
-        given = QueryParams(query)
+        given = QueryParams([pair for pair in QueryParams(query).multi_items() if pair[1]])
         classes = split_classes(given.getlist("classes"), detector.names)
         checked = Query.model_validate({**given, "classes": classes})
         return {**defaults, **checked.model_dump(exclude_none=True)}
