@@ -18,6 +18,11 @@ def beside(weights: PathLike | None, name: str) -> Path | None:
     return None
 
 
+def model_name(cfg: Path) -> str:
+    """What to call the model: by its cfg or, as the cfg of every run has one name, by the run's folder."""
+    return cfg.parent.resolve().name if best_weights(cfg) else cfg.stem
+
+
 def best_weights(cfg: Path) -> Path | None:
     """The weights that go with `cfg`, if that is a run's own."""
     best = cfg.with_name(BEST)

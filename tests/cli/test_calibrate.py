@@ -7,6 +7,8 @@ from PIL import Image
 from tests.inference.networks import write
 from tests.runtimes.native.cases import any_plan
 from yolo_engine import Detector, InputError
+from yolo_engine.data import load_dataset
+from yolo_engine.data.run_splits import RunSplits
 from yolo_engine.ops import backend
 from yolo_engine.runtimes.native import calibration
 from yolo_engine.runtimes.native.steps import Processor
@@ -42,6 +44,9 @@ def test_labels_give_the_change_in_map(cli, cfg):
         (cfg.parent / line["source"]).with_suffix(".txt").write_text(label)
     result = json.loads(cli("calibrate", cfg, "photos", "--json", "-").out)
     assert result["float32_map"] > 0.5 and result["int8_map"] > 0.3 and result["protocol"] == "voc"
+    cfg.with_name("splits.json").write_text(RunSplits.of(load_dataset("photos").subset([0]), None, False).to_text())
+    weights = cfg.with_suffix(".weights").rename("last.weights")
+    assert "1 of the 3 scored images were trained on" in cli("calibrate", cfg, "photos", "--weights", weights).err
 
 
 def test_ranges_for_other_weights_are_refused(cli, cfg):
@@ -78,3 +83,12 @@ def test_the_ranges_are_measured_with_the_fit_that_will_be_used(cli, cfg):
     for fit in ("stretch", "letterbox"):
         assert cli("calibrate", cfg, "photos", "--fit", fit, "--out", f"{fit}.json").status == 0
     assert cfg.with_name("stretch.json").read_text() != cfg.with_name("letterbox.json").read_text()
+
+
+def test_two_runs_do_not_share_a_file_of_ranges(cli, cfg):
+    for run in (cfg.with_name("cats"), cfg.with_name("dogs")):
+        run.mkdir()
+        cfg.copy(run / "model.cfg")
+        cfg.with_suffix(".weights").copy(run / "best.weights")
+        cli("calibrate", run, "photos")
+    assert {path.name for path in cfg.parent.glob("*.json")} == {"cats.int8.json", "dogs.int8.json"}

@@ -168,6 +168,13 @@ def test_a_run_is_scored_on_what_it_held_out(cli, data, model, run, tmp_path):
     assert "no split 'val'" in cli("eval", moved, "--cfg", model, "--split", "val").err
 
 
+def test_detector_map_says_what_a_run_was_trained_on(cli, data, model, run, tmp_path):
+    write(tmp_path / "valid.txt", "\n".join(map(str, load_dataset(data).paths)))
+    names = model.with_suffix(".names")
+    darknet = write(tmp_path / "d.data", f"classes=2\nvalid={tmp_path / 'valid.txt'}\nnames={names}\n")
+    assert "1 of the 2 scored images were trained on" in cli("detector", "map", darknet, model, run[-1]).err
+
+
 def test_trained_images_are_counted_in_any_split(cli, data, run, tmp_path):
     for split in ("train", "test"):
         shutil.copytree(data, tmp_path / "both" / split)

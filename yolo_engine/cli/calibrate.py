@@ -10,6 +10,7 @@ from yolo_engine.cli.options import ModelFiles, Resize
 from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
 from yolo_engine.progress import track
+from yolo_engine.run_files import model_name
 
 if TYPE_CHECKING:
     from yolo_engine.data import Dataset
@@ -30,6 +31,7 @@ def run(
 ) -> None:
     """Prepare a model for --int8, and say what that does to its mAP if the pictures have labels."""
     from yolo_engine.evaluation import evaluate
+    from yolo_engine.evaluation.selection import notice_trained_on
     from yolo_engine.inference.streaming import one_by_one
     from yolo_engine.pipeline import Skips
     from yolo_engine.runtimes.native.calibration import calibrate
@@ -40,7 +42,7 @@ def run(
         check_output(out, RANGES_FILE)
     paths, dataset = _pictures(data, split)
     exact = model.detector(cfg, runtime="native", fit=fit and fit.value)
-    architecture, out = exact.architecture, out or Path(f"{exact.architecture.path.stem}.int8.json")
+    architecture, out = exact.architecture, out or Path(f"{model_name(exact.architecture.path)}.int8.json")
     assert exact.weights is not None
     inputs = [*exact.files, *(dataset.files() if dataset else paths)]
     check_output(out, RANGES_FILE, inputs)
@@ -51,6 +53,7 @@ def run(
     layers = calibrate(architecture, exact.weights, track(images, "Measuring", count), exact.fit == "letterbox", out)
     result: dict[str, Any] = {"out": str(out), "layers": layers, "pictures": count - len(skip)}
     if dataset:
+        notice_trained_on(dataset, exact.weights)
         for key, detector in (("float32", exact), ("int8", model.detector(cfg, int8=out, fit=exact.fit))):
             evaluation = evaluate(detector, dataset, on_error=skip)
             result |= {"protocol": evaluation.protocol, f"{key}_map": evaluation.map}

@@ -12,6 +12,7 @@ from typer import Option
 from yolo_engine.cli.common import Cfg
 from yolo_engine.cli.options import BoxOptions, ModelOptions
 from yolo_engine.errors import notice, require_extra
+from yolo_engine.run_files import model_name
 from yolo_engine.serving.limits import Limits
 
 
@@ -60,7 +61,7 @@ def run(
         gc.freeze()
         gc.set_threshold(2000)  # Python's own, which the command line raised for a quick start
         with on_stop(stop):
-            notice(f"serving {detector.architecture.path.name} at {url_of(listener)}; Ctrl-C stops")
+            notice(f"serving {model_name(detector.architecture.path)} at {url_of(listener)}; Ctrl-C stops")
             server.run([listener])
     if signal.SIGINT in received:
         raise typer.Exit(130)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from yolo_engine.data import Dataset, list_splits, load_dataset, validation_split
 from yolo_engine.data.run_splits import RunSplits
 from yolo_engine.data.splits import split_role, splits_for
-from yolo_engine.errors import InputError
+from yolo_engine.errors import InputError, notice
 from yolo_engine.files import PathLike
 
 _WHOLE, _HELD_OUT = "all", "held-out"
@@ -47,7 +47,15 @@ class Selector:
                 remarks.append(f"{self._path} has no val or test split, so {dataset.split} is scored")
         trained_on = len(run.trained_on(dataset)) if run else None
         if trained_on:
-            remarks.append(
-                f"{trained_on} of the {len(dataset)} scored images were trained on, so the score is too high"
-            )
+            remarks.append(_too_high(trained_on, dataset))
         return Selection(dataset, trained_on, remarks)
+
+
+def notice_trained_on(dataset: Dataset, weights: PathLike | None) -> None:
+    """Say how many of the images to be scored were learned by the run that wrote `weights`, if any were."""
+    if (run := RunSplits.beside(weights)) and (trained_on := len(run.trained_on(dataset))):
+        notice(_too_high(trained_on, dataset))
+
+
+def _too_high(trained_on: int, dataset: Dataset) -> str:
+    return f"{trained_on} of the {len(dataset)} scored images were trained on, so the score is too high"

@@ -34,6 +34,8 @@ def run_training(cfg: PathLike, data: PathLike, options: Options) -> Run:
             source = Architecture.from_cfg(cfg, options.size)
             if not source.heads:
                 raise InputError(f"{source.path} has no [yolo], [region] or [detection] section to train")
+            for layer in source.head_layers:
+                layer.refuse_tree("training")
             images = RunData.load(data, options.split, options.val_split, options.darknet)
             path, saved, own_cfg, groups = team.from_leader(lambda: _claim(source, images, options, stack))
             folder = RunFolder(Path(path), options.prefix)
@@ -65,7 +67,7 @@ def _claim(
     elif earlier_run and options.resume and RunFolder(earlier_run).checkpoint.exists():
         folder = RunFolder(earlier_run)
     else:
-        folder = RunFolder.default(earlier_run.resolve().name if earlier_run else source.path.stem, options.resume)
+        folder = RunFolder.default(run_files.model_name(source.path), options.resume)
     if searched := images.folder_around(folder.path):
         problem = f"{folder.path} is inside {searched}, so the run's pictures would join the dataset"
         raise InputError(f"{problem}; {folder.how_to_move}")

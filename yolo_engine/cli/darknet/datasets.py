@@ -50,11 +50,14 @@ def run_map(arguments: Arguments, skips: Skips) -> None:
     from yolo_engine.cli.darknet.printing import map_lines
     from yolo_engine.evaluation import predict
     from yolo_engine.evaluation.evaluator import checked_thresholds
+    from yolo_engine.evaluation.selection import notice_trained_on
 
     flags, dataset = arguments.flags, _dataset(arguments, "valid")
     (iou,) = checked_thresholds("darknet", flags.get("-iou_thresh"))
     dataset.verify()
-    predictions = predict(open_detector(arguments), dataset, "darknet", on_error=skips)
+    detector = open_detector(arguments)
+    notice_trained_on(dataset, detector.weights)
+    predictions = predict(detector, dataset, "darknet", on_error=skips)
     print("\n".join(map_lines(predictions, dataset, iou, flags.get("-thresh", THRESH), flags.get("-points", 0))))
 
 
