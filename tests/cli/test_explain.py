@@ -107,5 +107,22 @@ def test_the_responsible_boxes_are_those_that_training_moves(name, tmp_path):
     assert moved and [responsible[1:5] for responsible in truths.responsible] == moved
 
 
+def test_an_untrained_runs_figure_can_be_read(cli, tmp_path):
+    (run := tmp_path / "pets").mkdir()
+    layers = "[conv] filters=35 activation=linear [region] classes=2 num=5 anchors=2,2,3,5,5,3,6,6,9,9"
+    architecture, weights = networks.write((layers, 3, 16, 16), run)
+    weights.write_bytes(weights.read_bytes()[: -architecture.payload_bytes] + bytes(architecture.payload_bytes))
+    weights.rename(run / "best.weights")
+    architecture.path.rename(run / "model.cfg")
+    Image.new("RGB", (64, 64), "white").save("white.png")
+    for out in ("figure.png", "figure.svg"):  # every box has an objectness of a half
+        assert cli("explain", run, "white.png", "--out", out).status == 0
+    with Image.open("figure.png") as figure:
+        width, height = figure.size
+        assert np.mean(figure.convert("L").crop((0.3 * width, 0.3 * height, 0.45 * width, 0.7 * height))) > 90
+    text = (tmp_path / "figure.svg").read_text(encoding="utf-8")
+    assert "pets: " in text and "class 0" in text
+
+
 def test_info_gives_the_papers_tensor(cli):
     assert "7 x 7 x (2*5 + 20) = 7 x 7 x 30" in cli("info", "yolov1-paper").out

@@ -7,6 +7,8 @@ from PIL import Image
 from tests.darknet import samples
 from yolo_engine import Classifier, Detector, InputError
 from yolo_engine.darknet import Architecture
+from yolo_engine.explanation import explain
+from yolo_engine.explanation.cells import Cell, describe_cell
 from yolo_engine.inference.tiling import TiledDetector
 
 TREE = "animal -1\nvehicle -1\ndog 0\ncat 0\ngolden retriever 2\nhound 2\n"
@@ -104,11 +106,19 @@ def test_a_tree_saved_on_windows_is_the_same(cfg):
     assert (tree := Architecture.from_cfg(cfg).tree) == clean and tree.names == clean.names
 
 
+def test_a_box_whose_score_passes_is_said_to_fall_by_its_objectness(tmp_path):
+    cfg = write(tmp_path, REGION, [0, 0, 0, 0, -np.log(4), *np.log(CONDITIONAL)])
+    (box,) = describe_cell(explain(Detector(cfg), IMAGE, conf=0.5), Cell(0, 0, 0))
+    assert box["steps"][-1].value == pytest.approx(0.63)
+    assert box["fate"] == "its objectness is not above the threshold of 0.5"
+
+
 def test_training_and_export_refuse_a_tree_by_name(cfg, cli):
     from yolo_engine.training.losses import head_loss
 
     with pytest.raises(InputError, match="training is not supported for class trees"):
         head_loss(Architecture.from_cfg(cfg).head_layers[0])
+    assert "training is not supported for class trees" in cli("train", cfg, "unread").err
     pytest.importorskip("onnxruntime")
     assert "not supported for class trees" in cli("export", cfg, "--out", cfg.with_suffix(".onnx")).err
 

@@ -94,5 +94,7 @@ def _fate(explanation: Explanation, stages: HeadStages, place: tuple[int, int, i
     same = (found.class_ids == class_id) & np.isclose(found.scores, stages.grid.scores[place][class_id], 1e-6, 0)
     same &= np.isclose(found.boxes, corners, 1e-5, 1e-5 * max(found.width, found.height)).all(1)
     if not same.any():
+        if stages.grid.scores[place][class_id] > explanation.conf >= stages.grid.objectness[place]:  # as under a tree
+            return f"its {confidence_name(stages.layer.head)} is not above the threshold of {explanation.conf:g}"
         return f"not above the threshold of {explanation.conf:g}"
     return "kept" if stages.kept[same].any() else "above the threshold, but suppressed by NMS"

@@ -19,6 +19,7 @@ from yolo_engine.explanation.cells import Cell, confidence_name
 from yolo_engine.explanation.stages import Explanation, HeadStages
 from yolo_engine.explanation.truths import Truths
 from yolo_engine.files import PathLike
+from yolo_engine.run_files import model_name
 
 # Light enough for black text.
 _PALETTE = (
@@ -27,6 +28,7 @@ _PALETTE = (
 _OTHER, _ANCHOR, _TRUTH, _CHOSEN = "#c8c8c8", "#ffe600", "#00d639", "#ff00e6"
 _PANEL_INCHES, _PICTURE_SIDE = 4.4, 900
 _HEAVIEST = 6.0  # points, for a confidence of 1
+_MOST_INK = 0.8  # that the boxes may use, as a share of what would blacken their panel
 _MOST_TAGS, _MOST_DRAWN = 12, 30_000
 _SMALL_AREA = 0.04  # of a box that no tag may cover
 _OUTLINED = [patheffects.withStroke(linewidth=3.6, foreground="black")]
@@ -58,7 +60,8 @@ class _Sheet:
     """The panels. Their coordinates are fractions of the network's input."""
 
     def __init__(self, explanation: Explanation, truths: Truths | None) -> None:
-        self._explanation, self._truths, self._names = explanation, truths, explanation.detector.names
+        self._explanation, self._truths = explanation, truths
+        self._names = [f"class {name}" if name.isdecimal() else name for name in explanation.detector.names]
         found, (across, down) = explanation.detections, explanation.zoom
         self.aspect = float(np.clip(found.height * down / (found.width * across), 0.4, 1.6))
         picture = Image.fromarray(found.pixels())
@@ -81,7 +84,7 @@ class _Sheet:
         explanation, heads = self._explanation, self._explanation.heads
         boxes, above = sum(head.boxes for head in heads), sum(len(head.candidates) for head in heads)
         counts = f"{boxes:,} boxes", f"{above:,} above the threshold", f"{len(explanation.detections):,} kept"
-        return f"{plotting.literal(explanation.detector.architecture.path.stem, 40)}:   {'   →   '.join(counts)}"
+        return f"{plotting.literal(model_name(explanation.detector.architecture.path), 40)}:   {'   →   '.join(counts)}"
 
     def legend(self) -> list[Artist]:
         keys: list[Artist] = [
@@ -124,7 +127,12 @@ class _Sheet:
         weight, colors = confidence[order], np.zeros((len(order), 4))
         colors[:, 3] = np.minimum(1, faintest + 2 * weight)
         heaviest = _HEAVIEST * min(1, (13 / max(stages.layer.grid)) ** 0.5)
-        _rectangles(axes, stages.corners.reshape(-1, 4)[order], colors, 0.3 + weight * heaviest)
+        corners, widths = stages.corners.reshape(-1, 4)[order], 0.3 + weight * heaviest
+        lengths = 2 * np.diff(np.nan_to_num(corners).clip(0, 1).reshape(-1, 2, 2), axis=1).clip(0).sum((1, 2))
+        ink = (lengths * widths * colors[:, 3]).sum() / (72 * _PANEL_INCHES)
+        thinning = (_MOST_INK / max(ink, _MOST_INK)) ** 0.5  # a barely trained network is half sure of every box
+        colors[:, 3] *= thinning
+        _rectangles(axes, corners, colors, widths * thinning)
 
     def classes(self, axes: Axes, stages: HeadStages) -> None:
         caption = f"paler where {confidence_name(stages.layer.head)} is low"
