@@ -2,7 +2,7 @@
 
 import functools
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from unittest import mock
 
 import numpy as np
@@ -73,7 +73,50 @@ def shortcuts(draw, c):
     return f"{conv(draw, c, '')} {between} [shortcut] from={draw.choice(['0', '0,1'])} {options} {activation(draw)}"
 
 
+def any_layer(draw, shapes):
+    """One layer or a few, which may not fit, after layers of these shapes."""
+    c, height, width = shapes[-1]
+    anywhere = range(len(shapes))
+    alike = [index for index in anywhere if shapes[index][1:] == shapes[-1][1:]]
+    filters, other = draw.choice([c, 16, 32, draw.choice(CHANNELS)]), draw.choice(draw.choice([alike, anywhere]))
+    options = draw.choice(["", "", activation(draw), "alpha=.5", "weights_type=per_channel"])
+    return draw.choice([
+        *[conv(draw, filters, ""), three(draw, filters, [1]), depthwise(draw, c, [1])] * 2,
+        *[f"[route] layers={','.join(map(str, draw.choices(alike, k=draw.randint(1, 3))))}"] * 4,
+        *[f"[shortcut] from={other} {options}"] * 4,
+        f"[route] layers={other}",
+        f"[route] layers={draw.choice([other, f'{other},-1'])} groups=2 group_id={draw.randint(0, 1)}",
+        f"[shortcut] from={other},{draw.choice(anywhere)} {options}",
+        f"{conv(draw)} groups={draw.choice([1, 2, c])} antialiasing={draw.choice([0, 0, 1, 2])}",
+        depthwise(draw, c),
+        pool(draw),
+        "[max] size=2 stride=2",
+        f"[max] size={draw.choice([1, 3, 5, 9])} stride=1",
+        f"[upsample] stride={draw.choice([2, -2])}",
+        f"[{draw.choice(['reorg', 'reorg3d'])}] stride={draw.randint(1, 2)}",
+        f"[crop] crop_height={draw.randint(1, height)} crop_width={draw.randint(1, width)}",
+        f"[logistic] [sam] from={other}",
+        f"[avgpool] [scale_channels] from={other}",
+        draw.choice(["[avgpool]", "[batchnorm]", "[dropout]", "[softmax]", f"[activation] {activation(draw)}"]),
+        draw.choice(["", conv(draw, 16, "")]) + f" [yolo] classes=11 num=1 anchors=4,4 [route] layers={other}",
+    ])  # fmt: skip
+
+
+def graph(draw, *shape):
+    """Layers that read any earlier ones, the image and the heads' inputs among them."""
+    layers = draw.choice(["[dropout]", three(draw, strides=[1]), conv(draw, 16, "")])
+    shapes, count = [samples.describe(layers, *shape).layers[0].shape], draw.randint(3, 16)
+    while len(shapes) < count:
+        with suppress(InputError):
+            longer = f"{layers} {any_layer(draw, shapes)}"
+            grown = [layer.shape for layer in samples.describe(longer, *shape).layers]
+            if grown[-1].size < 50_000 and grown[-1].channels < 200:
+                layers, shapes = longer, grown
+    return layers
+
+
 KINDS = {
+    "graph": graph,
     "convolution": lambda draw, c: f"{conv(draw)} {conv(draw)}",
     "three by three": lambda draw, c: f"{three(draw)} {three(draw)} {draw.choice(['', '[max] size=2 stride=2'])}",
     "first layer": lambda draw, c: f"{three(draw)} {draw.choice(['', '[max] size=2 stride=2'])} {conv(draw, None, '')}",
@@ -102,6 +145,9 @@ def random_case(kind, seed):
     draw = random.Random(f"{kind} {seed}")
     while True:
         channels, longest = draw.choice(CHANNELS), draw.choice([1, 3, 9, 20, 45])
+        if kind == "graph":
+            shape = draw.choice([1, 3, 16, channels]), draw.randint(1, longest), draw.randint(1, 45)
+            return graph(draw, *shape), *shape
         if kind == "first layer":
             channels, longest = 3, 70
         case = KINDS[kind](draw, channels), channels, draw.randint(1, longest), draw.randint(1, longest)
