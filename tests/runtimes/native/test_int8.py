@@ -39,6 +39,15 @@ def test_it_gives_what_the_modules_give_on_rounded_inputs_and_kernels(instructio
         assert_close(ours, [output.numpy() for output in expected], case)
 
 
+@pytest.mark.parametrize("bound", [1e-38, 1e300])
+def test_a_layer_whose_scales_would_overflow_stays_in_float32(bound, tmp_path):
+    architecture, weights = write(("[conv] filters=16 activation=linear", 16, 4, 4), tmp_path)
+    image = samples.image(architecture)
+    with any_plan(0):
+        ours = native_outputs(architecture, weights, image, 1, {0: bound})
+    assert_close(ours, native_outputs(architecture, weights, image, 1), bound)
+
+
 @pytest.mark.parametrize(("ranges", "tolerance"), [(None, 1e-3), ("toy.int8.json", 0.05)])
 def test_stored_weights_and_ranges_give_the_stored_scores(shared, ranges, tolerance):
     folder = shared / "stored/41825c3"

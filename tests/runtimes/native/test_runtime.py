@@ -56,6 +56,16 @@ def test_a_detector_can_be_copied_and_sent_to_another_process(cfg):
     assert scores(copy.deepcopy(detector)) == scores(pickle.loads(pickle.dumps(detector))) == expected
 
 
+def test_a_detector_that_is_sent_to_other_kernels_says_so(cfg, instruction_set):
+    detector = Detector(cfg, device="cpu")
+    expected = scores(detector)
+    for other in set(backend.available()[:-1]) - {instruction_set}:
+        backend.select(other)
+        with pytest.raises(InputError, match="make the Detector in the process that runs it"):
+            scores(pickle.loads(pickle.dumps(detector)))
+        np.testing.assert_allclose(scores(detector), expected, atol=1e-6)
+
+
 def test_a_forked_process_detects_although_its_parents_threads_are_gone(cfg):
     code = f"""
 import multiprocessing, numpy

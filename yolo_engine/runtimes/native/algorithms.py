@@ -34,6 +34,8 @@ MIXED_BLOCK = 52
 """The most tiles that share one transform of the weights."""
 LEVELS = 127
 """The greatest magnitude in int8."""
+USABLE_RANGES = 1e-20, 1e20
+"""Beyond these, the scales of int8 could leave what float32 holds, so the layer stays in float32."""
 
 
 def choose_algorithms(plan: Plan, processor: Processor, ranges: Mapping[int, float]) -> None:
@@ -47,7 +49,8 @@ def choose_algorithms(plan: Plan, processor: Processor, ranges: Mapping[int, flo
             step.vectors = 1 if step.kind == Kind.depthwise else 4
         elif step.kind == Kind.gemm:
             pool = following.get(step)
-            options = _options(step, pool if pool and _is_halving(pool) else None, processor, step.layer in ranges)
+            quantizable = USABLE_RANGES[0] < ranges.get(step.layer, 0) < USABLE_RANGES[1]
+            options = _options(step, pool if pool and _is_halving(pool) else None, processor, quantizable)
             _, chosen = min(options, key=lambda option: option[0])
             if chosen.pooled:
                 absorbed.add(pool)

@@ -1,7 +1,7 @@
 """From Darknet's layers to the few kinds of step that the kernels compute. The modules in `nn` are the reference."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Reversible, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -36,7 +36,16 @@ def lower(architecture: Architecture, processor: Processor, outputs: Sequence[in
     for layer in architecture.layers[: max(outputs) + 1]:
         rule = _RULES.get(type(layer), _no_rule)
         values[layer.index] = rule(Builder(layer, processor, steps), layer, *(values[i] for i in layer.sources))
+    _unnest_routes(dict.fromkeys(tensor.buffer for tensor in values.values()))
     return Plan(image, steps, [values[index] for index in outputs])
+
+
+def _unnest_routes(buffers: Reversible[Buffer]) -> None:
+    """Place each buffer directly in the outermost [route] around it. A route comes after its parts."""
+    for buffer in reversed(buffers):
+        if buffer.within:
+            route, first = buffer.within
+            buffer.within = route.root, route.first + first
 
 
 class Builder:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from yolo_engine.darknet import Architecture, check_weights
+from yolo_engine.errors import InputError
 from yolo_engine.ops import backend
 from yolo_engine.runtimes.base import Unsupported
 from yolo_engine.runtimes.native.algorithms import choose_algorithms
@@ -92,8 +93,19 @@ class NativeModel:
 
     def program(self, threads: int) -> Program:
         if threads not in self._programs:
+            self._check_processor()
             self._programs[threads] = Program(self.plan, threads, self.processor)
         return self._programs[threads]
+
+    def _check_processor(self) -> None:
+        """A pickled model may arrive on another machine, whose kernels would misread its weights."""
+        here = None if backend.why_missing("cpu") else Processor(*backend.cpu.processor())
+        needs_int8 = any(step.int8 for step in self.plan.steps)
+        if not here or here._replace(int8=needs_int8 and here.int8) != self.processor._replace(int8=needs_int8):
+            raise InputError(
+                f"this detector's weights are laid out for other kernels than the {backend.cpu_kernels()} ones in use "
+                "here; make the Detector in the process that runs it"
+            )
 
     def workspace(self, threads: int) -> _Loan:
         """For a `with` block. Each of several threads that ask at once gets its own."""

@@ -53,10 +53,11 @@ def _joins(chain: list[Step], step: Step, private: bool, threads: int, lanes: in
         return False
     if step.repeat > 1 or (step.kind == Kind.gemm and (step.size, step.stride) != (1, (1, 1))):
         return False
-    if last.kind == Kind.mean and last.source.height > 1:
-        return False
     # Where others read the output too, it is in the arena, and only one thread may write each of its rows.
+    # So only a mean may follow it, and after that only steps of one row, which no two threads share.
     if not private and step.kind != Kind.mean:
+        return False
+    if any(each.kind == Kind.mean for each in chain) and max(step.source.height, step.target.height) > 1:
         return False
     if sum(each.weight_floats for each in (*chain, step)) > CHAIN_WEIGHTS:
         return False

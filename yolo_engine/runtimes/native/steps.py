@@ -51,16 +51,16 @@ class Buffer:
     width: int
     channels: int
     stride: int  # floats from one pixel to the next
-    within: tuple[Buffer, int] | None = None  # the [route] that it is a part of, and its first channel there
+    within: tuple[Buffer, int] | None = None  # the outermost [route] that holds it, and its first channel there
 
     @property
     def root(self) -> Buffer:
-        return self.within[0].root if self.within else self
+        return self.within[0] if self.within else self
 
     @property
     def first(self) -> int:
         """Its first channel in `root`."""
-        return self.within[0].first + self.within[1] if self.within else 0
+        return self.within[1] if self.within else 0
 
 
 class Tensor(NamedTuple):
