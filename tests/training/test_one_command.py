@@ -224,6 +224,13 @@ def unsplit(tmp_path):
     return tmp_path / "set"
 
 
+def test_a_run_says_when_its_starting_weights_learned_its_validation_images(cli, unsplit, tmp_path):
+    first = train(write_cfg(tmp_path), unsplit, out="first", until=1, hold_out=False)
+    said = cli("train", first.folder, unsplit, "--until", 1, "--device", "cpu").err
+    held = len(RunSplits.beside("runs/first/last.weights").val)
+    assert f"{held} of the {held} scored images were trained on" in said
+
+
 def test_images_are_held_out_recorded_and_kept_on_resuming(unsplit, tmp_path):
     cfg, before = write_cfg(tmp_path), sorted(unsplit.iterdir())
     whole = train(cfg, unsplit, out="whole", seed=3)

@@ -11,6 +11,7 @@ from yolo_engine import run_files
 from yolo_engine.darknet import Architecture, read_names
 from yolo_engine.distributed import Team, join_team
 from yolo_engine.errors import InputError, notice
+from yolo_engine.evaluation.selection import notice_trained_on
 from yolo_engine.files import PathLike, read_text
 from yolo_engine.nn import Network
 from yolo_engine.training import cpu_settings
@@ -90,6 +91,8 @@ def _begin(plan: Plan, team: Team, options: Options) -> Trainer:
     torch.manual_seed(options.seed)
     network = Network(plan.architecture)
     notice(load_start(network, plan.weights, plan.recipe, plan.images.names))
+    if plan.images.validation:
+        notice_trained_on(plan.images.validation, plan.weights)
     network.seen = 0
     return Trainer(network, plan.recipe, plan.images, team, seed=options.seed, amp=options.amp)
 
