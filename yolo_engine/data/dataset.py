@@ -85,12 +85,12 @@ class Dataset:
     def subset(self, indices: Sequence[int] | np.ndarray, split: str | None = None) -> Dataset:
         """Some of the images, in the dataset's order and with all its classes. `split` is what to call them."""
         images = np.unique(np.asarray(indices, np.int64))
-        paths, ids = [self.paths[index] for index in images], self.coco_image_ids
+        paths, ids = [self.paths[index] for index in images.tolist()], self.coco_image_ids
         return replace(
             self,
             paths=paths,
             reader=partial(self.unchecked_labels.subset, images, paths),
-            coco_image_ids=None if ids is None else [ids[index] for index in images],
+            coco_image_ids=None if ids is None else [ids[index] for index in images.tolist()],
             split=split or self.split,
             leftovers=list,
         )
