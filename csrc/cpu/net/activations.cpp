@@ -12,9 +12,7 @@ struct Batch {
   V of[kBatch];
 
   Batch() = default;
-  YOLO_SHARED Batch(float value) {
-    YOLO_UNROLL for (V& vector : of) vector = splat(value);
-  }
+  YOLO_SHARED Batch(float value) { YOLO_UNROLL for (V& vector : of) vector = splat(value); }
 };
 
 template <class Function>
@@ -24,15 +22,17 @@ YOLO_SHARED Batch each(const Batch& a, const Batch& b, Function function) {
   return result;
 }
 
-#define YOLO_EACH(name, formula) \
-  YOLO_SHARED Batch name(const Batch& left, const Batch& right) { return each(left, right, [](V a, V b) YOLO_INLINE { return formula; }); }
+#define YOLO_EACH(name, formula)                                            \
+  YOLO_SHARED Batch name(const Batch& left, const Batch& right) {           \
+    return each(left, right, [](V a, V b) YOLO_INLINE { return formula; }); \
+  }
 YOLO_EACH(operator+, a + b)
 YOLO_EACH(operator-, a - b)
-YOLO_EACH(operator*, a * b)
+YOLO_EACH(operator*, a* b)
 YOLO_EACH(operator/, a / b)
 YOLO_EACH(least, lesser(a, b))
 YOLO_EACH(most, greater(a, b))
-YOLO_EACH(times_power_of_two, a * bit_cast<V>(bit_cast<yolo::YOLO_ISA::Vector<uint32_t>>(b) << 23))
+YOLO_EACH(times_power_of_two, a* bit_cast<V>(bit_cast<yolo::YOLO_ISA::Vector<uint32_t>>(b) << 23))
 
 // GCC compares and blends where a bound is a constant that it knows. NaN stays NaN.
 struct Bounds {
@@ -48,7 +48,8 @@ YOLO_SHARED Batch exp(const Batch& x) {
   const Batch shifted = x * 1.44269504f + kRounder, twos = shifted - kRounder;
   const Batch r = x - twos * 0.693147181f;
   // The minimax fit of e^r for |r| < ln 2 / 2, with a relative error of 1e-7.
-  const Batch series = 1.0f + r * (1.0f + r * (0.499992316f + r * (0.166671144f + r * (0.0418901483f + r * 0.00831254227f))));
+  const Batch series =
+      1.0f + r * (1.0f + r * (0.499992316f + r * (0.166671144f + r * (0.0418901483f + r * 0.00831254227f))));
   return times_power_of_two(series, shifted);
 }
 
@@ -72,9 +73,12 @@ YOLO_SHARED void apply(float* values, int64_t count, Function function) {
 
 void activate(const Step& step, float* values, int64_t count) {
   const float slope = step.slope;
-  const Bounds normal(-87, 87), squarable(-87, 20), unit(0, 1), six(0, 6), signed_unit(-1, 1), negative(-87, 0), positive(0, INFINITY);
-  const auto logistic = [&](const Batch& x, const Batch& factor) YOLO_INLINE { return factor / (1 + exp(normal(0 - x))); };
-  const auto elu = [&](const Batch& x, float alpha) YOLO_INLINE { return positive(x) + alpha * (exp(negative(x)) - 1); };
+  const Bounds normal(-87, 87), squarable(-87, 20), unit(0, 1), six(0, 6), signed_unit(-1, 1), negative(-87, 0),
+      positive(0, INFINITY);
+  const auto logistic = [&](const Batch& x, const Batch& factor)
+                            YOLO_INLINE { return factor / (1 + exp(normal(0 - x))); };
+  const auto elu = [&](const Batch& x, float alpha)
+                       YOLO_INLINE { return positive(x) + alpha * (exp(negative(x)) - 1); };
   const auto mish = [&](const Batch& x) YOLO_INLINE {
     const Batch e = exp(squarable(x)), n = e * (e + 2);  // tanh(ln(1 + e)) = n / (n + 2)
     return x * n / (n + 2);

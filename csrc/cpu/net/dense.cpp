@@ -14,7 +14,8 @@ void dense_task(const Step& step, const Memory& memory, Split split, int task) {
   const int64_t first = int64_t{position} * filters;
   for (int filter = begin; filter < end; filter += kTogether) {
     const float* rows[kTogether];
-    for (int r = 0; r < kTogether; ++r) rows[r] = memory.weights + step.weights + (first + lesser(filter + r, end - 1)) * depth;
+    for (int r = 0; r < kTogether; ++r)
+      rows[r] = memory.weights + step.weights + (first + lesser(filter + r, end - 1)) * depth;
     Floats<> sums[kTogether] = {};
     int k = 0;
     for (; k + kLanes <= depth; k += kLanes) {
@@ -24,7 +25,8 @@ void dense_task(const Step& step, const Memory& memory, Split split, int task) {
       float sum = 0;
       for (int lane = 0; lane < kLanes; ++lane) sum += sums[r][lane];
       for (int rest = k; rest < depth; ++rest) sum += in[rest] * rows[r][rest];
-      out[filter + r] = sum * memory.weights[step.scale + first + filter + r] + memory.weights[step.bias + first + filter + r];
+      out[filter + r] =
+          sum * memory.weights[step.scale + first + filter + r] + memory.weights[step.bias + first + filter + r];
     }
   }
   activate(step, out + begin, end - begin);

@@ -85,7 +85,8 @@ void any_window(const Step& step, const Memory& memory, int y) {
           for (int kx = 0; kx < step.size; ++kx, kernel += lanes) {
             const int column = x * step.stride_x - step.padding + kx * step.dilation;
             if (row < 0 || row >= step.in.height || column < 0 || column >= step.in.width) continue;
-            sum += load<lanes>(kernel) * load<lanes>(memory.row(step.in, row) + column * step.in.pixel_stride + channel);
+            sum +=
+                load<lanes>(kernel) * load<lanes>(memory.row(step.in, row) + column * step.in.pixel_stride + channel);
           }
         }
         store(memory.row(step.out, y) + x * step.out.pixel_stride + channel, leaky(sum, slope));
@@ -97,17 +98,21 @@ void any_window(const Step& step, const Memory& memory, int y) {
 // Computes one or two rows, and returns how many.
 int some_rows(const Step& step, const Memory& memory, int y, int left) {
   const int size = step.size, stride = step.stride_x;
-  const bool usual = step.dilation == 1 && step.padding == size / 2 && stride == step.stride_y && step.in.width >= size &&
-                     step.out.width == (step.in.width - 1) / stride + 1;
+  const bool usual = step.dilation == 1 && step.padding == size / 2 && stride == step.stride_y &&
+                     step.in.width >= size && step.out.width == (step.in.width - 1) / stride + 1;
   const auto run = [&](auto window, auto by, auto rows) {
-    with_lanes(step.lanes, [&](auto lanes) { slide<decltype(window)::value, decltype(by)::value, decltype(rows)::value, lanes>(step, memory, y); });
+    with_lanes(step.lanes, [&](auto lanes) {
+      slide<decltype(window)::value, decltype(by)::value, decltype(rows)::value, lanes>(step, memory, y);
+    });
     return rows();
   };
   constexpr Constant<1> one;
   constexpr Constant<2> two;
-  if (usual && size == 3 && stride == 1) return left > 1 && kRegisters == 32 ? run(Constant<3>{}, one, two) : run(Constant<3>{}, one, one);
+  if (usual && size == 3 && stride == 1)
+    return left > 1 && kRegisters == 32 ? run(Constant<3>{}, one, two) : run(Constant<3>{}, one, one);
   if (usual && size == 3 && stride == 2) return run(Constant<3>{}, two, one);
-  if (usual && size == 5 && stride <= 2) return stride == 1 ? run(Constant<5>{}, one, one) : run(Constant<5>{}, two, one);
+  if (usual && size == 5 && stride <= 2)
+    return stride == 1 ? run(Constant<5>{}, one, one) : run(Constant<5>{}, two, one);
   any_window(step, memory, y);
   return 1;
 }

@@ -11,7 +11,8 @@ template <class Value>
 YOLO_SHARED void fill_row(const Step& step, const Memory& memory, int y, Value value) {
   float* out = memory.row(step.out, y);
   for (int x = 0; x < step.out.width; ++x, out += step.out.pixel_stride) {
-    for_channels(step.out.channels, [&](int channel, auto lanes) YOLO_INLINE { store(out + channel, value(x, channel, lanes)); });
+    for_channels(step.out.channels,
+                 [&](int channel, auto lanes) YOLO_INLINE { store(out + channel, value(x, channel, lanes)); });
   }
 }
 
@@ -82,7 +83,8 @@ void copy(const Step& step, const Memory& memory, int y) {
 void pad(const Step& step, const Memory& memory, int y) {
   const int row = y - step.padding, channels = step.in.channels;
   const int64_t stride = step.out.pixel_stride;
-  const int width = 0 <= row && row < step.in.height ? greater(lesser(step.in.width, step.out.width - step.padding), 0) : 0;
+  const int width =
+      0 <= row && row < step.in.height ? greater(lesser(step.in.width, step.out.width - step.padding), 0) : 0;
   const int left = width ? step.padding : 0, zero = step.int8 ? 128 : 0;
   float* const out = memory.row(step.out, y);
   memset(out, zero, 4 * left * stride);
@@ -92,7 +94,9 @@ void pad(const Step& step, const Memory& memory, int y) {
     const float* const from = in + x * step.in.pixel_stride;
     float* const to = out + (left + x) * stride;
     if (step.int8) quantize(from, channels, step.alpha, reinterpret_cast<uint8_t*>(to));
-    else for_channels(channels, [&](int channel, auto lanes) YOLO_INLINE { store(to + channel, load<lanes>(from + channel)); });
+    else
+      for_channels(channels,
+                   [&](int channel, auto lanes) YOLO_INLINE { store(to + channel, load<lanes>(from + channel)); });
   }
 }
 

@@ -22,7 +22,7 @@ __attribute__((noinline)) void multiply(Run& run, int64_t count) {
   using V = Floats<Lanes>;
   using Sum = std::conditional_t<Int8, IntsLike<V>, V>;
   constexpr bool kWidest = Vectors == kRegisters / 8;  // the panels of every layer with many weights
-  constexpr int kAhead = 24;  // pixels
+  constexpr int kAhead = 24;                           // pixels
   const Step& step = run.step;
   const Epilogue epilogue(step);
   const bool joined = step.dilation == 1 && step.in.pixel_stride == step.in.channels;  // a row of taps is one run
@@ -106,7 +106,9 @@ __attribute__((noinline)) void multiply(Run& run, int64_t count) {
   run.next_panel = prefetcher;
 }
 
-constexpr int rows_for(int vectors) { return kRegisters == 32 ? (vectors == 4 ? 6 : vectors == 1 ? 10 : 8) : vectors == 2 ? 6 : 10; }
+constexpr int rows_for(int vectors) {
+  return kRegisters == 32 ? (vectors == 4 ? 6 : vectors == 1 ? 10 : 8) : vectors == 2 ? 6 : 10;
+}
 
 template <int Vectors, int Lanes, bool Int8, int Rows = rows_for(Vectors)>
 void multiply_pixels(Run& run, int64_t pixels) {
@@ -138,7 +140,8 @@ void run_panel(const Step& step, const Memory& memory, int panel, int64_t first,
           panel == 0 && step.size == 1 && step.in.channels <= 256 && is_large(step.in),
           is_large(step.out)};
 
-  if (step.lanes < kLanes) return with_lanes(step.lanes, [&](auto lanes) { multiply_pixels<1, lanes, false>(run, pixels); });
+  if (step.lanes < kLanes)
+    return with_lanes(step.lanes, [&](auto lanes) { multiply_pixels<1, lanes, false>(run, pixels); });
   unrolled<kRegisters / 8>([&](auto index) {
     if (vectors != index + 1) return;
 #ifdef YOLO_INT8
@@ -153,11 +156,13 @@ void run_panel(const Step& step, const Memory& memory, int panel, int64_t first,
 void gemm_rows(const Step& step, const Memory& memory, int begin, int end) {
   while (begin < end) {
     int rows = end - begin;
-    if (const int ring = step.in.ring) rows = lesser(rows, ring - begin % ring);  // the window is then 1 x 1, at stride 1
+    if (const int ring = step.in.ring)
+      rows = lesser(rows, ring - begin % ring);  // the window is then 1 x 1, at stride 1
     if (const int ring = step.out.ring) rows = lesser(rows, ring - begin % ring);
     const int64_t last = int64_t{begin + rows} * step.out.width, block = panel_count(step) > 1 ? step.block : last;
     for (int64_t first = int64_t{begin} * step.out.width; first < last; first += block) {
-      for (int panel = 0; panel < panel_count(step); ++panel) run_panel(step, memory, panel, first, lesser(block, last - first));
+      for (int panel = 0; panel < panel_count(step); ++panel)
+        run_panel(step, memory, panel, first, lesser(block, last - first));
     }
     begin += rows;
   }
@@ -165,9 +170,12 @@ void gemm_rows(const Step& step, const Memory& memory, int begin, int end) {
 
 void gemm_task(const Step& step, const Memory& memory, Split split, int task) {
   const int64_t pixels = int64_t{step.out.height} * step.out.width, rows = rows_for(step.vectors);
-  const auto start = [&](int block) { return lesser(pixels, rows * part_start(divide_up(pixels, rows), split.blocks, block)); };
+  const auto start = [&](int block) {
+    return lesser(pixels, rows * part_start(divide_up(pixels, rows), split.blocks, block));
+  };
   const int block = task / split.panels;
-  if (start(block) < start(block + 1)) run_panel(step, memory, task % split.panels, start(block), start(block + 1) - start(block));
+  if (start(block) < start(block + 1))
+    run_panel(step, memory, task % split.panels, start(block), start(block + 1) - start(block));
 }
 
 }  // namespace yolo::net::YOLO_ISA

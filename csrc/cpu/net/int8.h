@@ -44,10 +44,13 @@ YOLO_SHARED void quantize(const float* in, int count, float scale, uint8_t* out)
     const V level = clamp(load<lanes>(in + channel) * scale, splat<V>(-bound), splat<V>(bound)) + (0x1.8p23f + 128);
     const auto words = bit_cast<IntsLike<V>>(level);  // each with its level in the lowest byte
 #ifdef YOLO_INT8
-    if constexpr (lanes == 16) return _mm_storeu_si128(reinterpret_cast<__m128i*>(out + channel), _mm512_maskz_cvtepi32_epi8(-1, bit_cast<__m512i>(words)));
+    if constexpr (lanes == 16)
+      return _mm_storeu_si128(reinterpret_cast<__m128i*>(out + channel),
+                              _mm512_maskz_cvtepi32_epi8(-1, bit_cast<__m512i>(words)));
     if constexpr (lanes == 8) {
       const __m256i halves = _mm256_shuffle_epi8(bit_cast<__m256i>(words), _mm256_set1_epi32(0x0c080400));
-      return _mm_storeu_si64(out + channel, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+      return _mm_storeu_si64(out + channel,
+                             _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
     }
 #endif
     for (int lane = 0; lane < lanes; ++lane) out[channel + lane] = static_cast<uint8_t>(words[lane]);

@@ -73,9 +73,12 @@ class Program {
       for (const Stage& stage : stages) {
         const Step& last = steps[stage.first + stage.count - 1];
         if (stage.band) {
-          const int height = last.out.height, tasks = std::min(height, threads * std::clamp(height / (32 * threads), 1, threads > 1 ? 4 : 1));
+          const int height = last.out.height,
+                    tasks = std::min(height, threads * std::clamp(height / (32 * threads), 1, threads > 1 ? 4 : 1));
           double* const spent = seconds ? &busy[thread * steps.size() + stage.first] : nullptr;
-          share(tasks, [&](int task) { run_chain(stage, own, part_start(height, tasks, task), part_start(height, tasks, task + 1), spent); });
+          share(tasks, [&](int task) {
+            run_chain(stage, own, part_start(height, tasks, task), part_start(height, tasks, task + 1), spent);
+          });
         } else {
           const Split split = split_for(last, threads);
           own.cached_block = -1;
@@ -89,23 +92,28 @@ class Program {
  private:
   using Clock = std::chrono::steady_clock;
 
-  static double between(Clock::time_point start, Clock::time_point end) { return std::max(std::chrono::duration<double>(end - start).count(), 0.0); }
+  static double between(Clock::time_point start, Clock::time_point end) {
+    return std::max(std::chrono::duration<double>(end - start).count(), 0.0);
+  }
 
   // A stage lasts until its last task ends, on whichever thread. A chain's steps share that as they shared the work.
-  void report(Clock::time_point start, const std::vector<Clock::time_point>& ends, const std::vector<double>& busy, double* seconds) const {
+  void report(Clock::time_point start, const std::vector<Clock::time_point>& ends, const std::vector<double>& busy,
+              double* seconds) const {
     seconds[0] += between(start, ends[0]);
     std::vector<double> work(steps.size(), 1e-12);
     for (size_t i = 0; i < busy.size(); ++i) work[i % steps.size()] += busy[i];
     for (size_t i = 0; i < stages.size(); ++i) {
       const int first = stages[i].first, end = first + stages[i].count;
-      const double scale = between(ends[i], ends[i + 1]) / std::accumulate(work.begin() + first, work.begin() + end, 0.0);
+      const double scale =
+          between(ends[i], ends[i + 1]) / std::accumulate(work.begin() + first, work.begin() + end, 0.0);
       for (int step = first; step < end; ++step) seconds[1 + step] += work[step] * scale;
     }
   }
 
   static Split split_for(const Step& step, int threads) {
-    const int64_t items = step.kind == Kind::winograd ? int64_t{tiles_along(step, step.out.height)} * tiles_along(step, step.out.width)
-                                                      : int64_t{step.out.height} * step.out.width;
+    const int64_t items = step.kind == Kind::winograd
+                              ? int64_t{tiles_along(step, step.out.height)} * tiles_along(step, step.out.width)
+                              : int64_t{step.out.height} * step.out.width;
     const int64_t blocks = divide_up(items, step.block), even = round_up(blocks, threads);
     return {static_cast<int>(items / even >= step.least_block ? even : blocks), panel_count(step)};
   }

@@ -26,7 +26,8 @@ void convolve_row(const Step& step, const Memory& memory, int y) {
       for (int ky = 0; ky < 3; ++ky) {
         _Pragma("GCC unroll 1") for (int channel = 0; channel < 3; ++channel) {
           V w[3];
-          YOLO_UNROLL for (int kx = 0; kx < 3; ++kx) w[kx] = load<Lanes>(kernel + ((ky * 3 + kx) * 3 + channel) * Lanes);
+          YOLO_UNROLL for (int kx = 0; kx < 3; ++kx) w[kx] =
+              load<Lanes>(kernel + ((ky * 3 + kx) * 3 + channel) * Lanes);
           YOLO_UNROLL for (int r = 0; r < kRows; ++r) {
             const float* const in = image + (ky + r) * row_stride + first * kRows * Stride * 3 + channel;
             _Pragma("GCC unroll 64") for (int column = 0; column < (kPixels - 1) * Stride + 3; ++column) {
@@ -42,7 +43,9 @@ void convolve_row(const Step& step, const Memory& memory, int y) {
       V results[kOutputs];
       YOLO_UNROLL for (int x = 0; x < kOutputs; ++x) {
         if constexpr (!Pooled) results[x] = sums[x];
-        else results[x] = greater(greater(sums[2 * x], sums[2 * x + 1]), greater(sums[kPixels + 2 * x], sums[kPixels + 2 * x + 1]));
+        else
+          results[x] =
+              greater(greater(sums[2 * x], sums[2 * x + 1]), greater(sums[kPixels + 2 * x], sums[kPixels + 2 * x + 1]));
       }
       epilogue.activate(step, results);
       YOLO_UNROLL for (int x = 0; x < kOutputs; ++x) store(out + x * out_step, results[x]);
@@ -54,7 +57,9 @@ void convolve_row(const Step& step, const Memory& memory, int y) {
 
 void stem_rows(const Step& step, const Memory& memory, int begin, int end) {
   with_lanes(step.lanes, [&](auto lanes) {
-    const auto convolve = step.stride_x == 2 ? convolve_row<2, false, lanes> : step.pooled ? convolve_row<1, true, lanes> : convolve_row<1, false, lanes>;
+    const auto convolve = step.stride_x == 2 ? convolve_row<2, false, lanes>
+                          : step.pooled      ? convolve_row<1, true, lanes>
+                                             : convolve_row<1, false, lanes>;
     for (int y = begin; y < end; ++y) convolve(step, memory, y);
   });
 }

@@ -21,18 +21,18 @@ struct Step {
   View in, other, out;  // a convolution adds `other` after its activation
   Kind kind;
   int size, stride_y, stride_x, padding, dilation;  // of a window; the padding is that at the top and left
-  float slope;        // of `leaky` below 0, from 0 (ReLU) to 1 (linear)
+  float slope;                                      // of `leaky` below 0, from 0 (ReLU) to 1 (linear)
   float alpha, beta;  // add: alpha in + beta other. copy: alpha in + beta. pad, softmax: alpha scales the input
   Activation activation;
-  int repeat;         // copy: each cell fills a square with this side
-  int lanes;          // convolutions: the floats in a vector, fewer than the processor's where channels are few
-  int vectors;        // convolutions: the vectors of filters in a panel, which the kernel computes together
-  int block;          // gemm, winograd: the most pixels or tiles that meet one panel before the next
-  int least_block;    // smaller blocks than this are not made for the sake of more threads
-  int tile;           // winograd: the side of a tile of outputs
-  int chunk;          // winograd: the input channels whose weights are transformed at a time; 0 if stored transformed
-  bool pooled;        // stem, winograd: a 2 x 2 max-pool follows
-  bool int8;          // pad writes, and gemm reads, four unsigned bytes in the place of each float
+  int repeat;       // copy: each cell fills a square with this side
+  int lanes;        // convolutions: the floats in a vector, fewer than the processor's where channels are few
+  int vectors;      // convolutions: the vectors of filters in a panel, which the kernel computes together
+  int block;        // gemm, winograd: the most pixels or tiles that meet one panel before the next
+  int least_block;  // smaller blocks than this are not made for the sake of more threads
+  int tile;         // winograd: the side of a tile of outputs
+  int chunk;        // winograd: the input channels whose weights are transformed at a time; 0 if stored transformed
+  bool pooled;      // stem, winograd: a 2 x 2 max-pool follows
+  bool int8;        // pad writes, and gemm reads, four unsigned bytes in the place of each float
   int64_t weights, scale, bias;  // offsets in the program's weights
 };
 
@@ -43,7 +43,8 @@ struct Memory {
   int cached_block;  // the block of Winograd tiles whose transform is in `scratch`, or -1
 
   float* row(const View& view, int y) const {
-    return view.ring ? scratch + view.offset + y % view.ring * view.row_stride : arena + view.offset + y * view.row_stride;
+    return view.ring ? scratch + view.offset + y % view.ring * view.row_stride
+                     : arena + view.offset + y * view.row_stride;
   }
 };
 
@@ -66,7 +67,9 @@ constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size 
 constexpr int64_t round_up(int64_t count, int64_t size) { return divide_up(count, size) * size; }
 
 // Where the index-th of `parts` nearly equal parts of `count` things begins.
-constexpr int part_start(int64_t count, int64_t parts, int64_t index) { return static_cast<int>(count * index / parts); }
+constexpr int part_start(int64_t count, int64_t parts, int64_t index) {
+  return static_cast<int>(count * index / parts);
+}
 
 constexpr int panel_width(const Step& step) { return step.lanes * step.vectors; }
 constexpr int panel_count(const Step& step) { return divide_up(step.out.channels, panel_width(step)); }

@@ -19,7 +19,9 @@ void run_task(const Step& step, Memory& memory, Split split, int task) {
 }
 
 int64_t scratch_floats(const Step& step) {
-  return step.kind == Kind::winograd ? winograd_scratch(step) : step.out.ring ? step.out.offset + step.out.ring * step.out.row_stride : 0;
+  return step.kind == Kind::winograd ? winograd_scratch(step)
+         : step.out.ring             ? step.out.offset + step.out.ring * step.out.row_stride
+                                     : 0;
 }
 
 double spin(int64_t rounds) {

@@ -39,7 +39,9 @@ class Team {
     bool wanted = true;
     for (uint64_t job = 0;;) {
       const auto news = [&] { return gate_.load() / kJob != job; };
-      for (const auto until = std::chrono::steady_clock::now() + kSpin; wanted && !news() && std::chrono::steady_clock::now() < until;) relax();
+      for (const auto until = std::chrono::steady_clock::now() + kSpin;
+           wanted && !news() && std::chrono::steady_clock::now() < until;)
+        relax();
       if (!news()) {
         std::unique_lock<std::mutex> asleep(bed_);
         ++sleepers_;
@@ -63,11 +65,14 @@ class Team {
   int helpers_ = 0, threads_ = 0;
 };
 
-// A team is never destroyed, as its threads last until the process ends. A forked child has none of them, and starts anew.
+// A team is never destroyed, as its threads last until the process ends. A forked child has none of them, and starts
+// anew.
 Team* team = (pthread_atfork(nullptr, nullptr, [] { team = new Team; }), new Team);
 
 }  // namespace
 
-void run_with_helpers(int threads, const std::function<void(int)>& work) { threads > 1 ? team->run(threads, work) : work(0); }
+void run_with_helpers(int threads, const std::function<void(int)>& work) {
+  threads > 1 ? team->run(threads, work) : work(0);
+}
 
 }  // namespace yolo::net

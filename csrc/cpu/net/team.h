@@ -22,7 +22,8 @@ inline void relax() {
 #endif
 }
 
-// Spins for the microseconds that a running thread needs to finish a task, and then leaves the core to one that is not running.
+// Spins for the microseconds that a running thread needs to finish a task, and then leaves the core to one that is not
+// running.
 template <class Ready>
 void wait_until(Ready ready) {
   for (int round = 0; !ready(); ++round) {
@@ -60,7 +61,8 @@ bool share_tasks(Share* shares, int threads, int thread, int count, Task task) {
   int done = 0;
   for (int turn = 0; turn < threads; ++turn) {
     const int owner = (thread + turn) % threads;
-    const int first = divide_up(int64_t{count} * owner, threads), end = divide_up(int64_t{count} * (owner + 1), threads);
+    const int first = divide_up(int64_t{count} * owner, threads),
+              end = divide_up(int64_t{count} * (owner + 1), threads);
     for (int index; (index = shares[owner].take(end - first, turn == 0)) >= 0; ++done) task(first + index);
     if (done && shares->finished.fetch_add(done, std::memory_order_acq_rel) + done == count) return true;
     done = 0;

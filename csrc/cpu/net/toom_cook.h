@@ -9,7 +9,8 @@ namespace yolo::net::YOLO_ISA {
 constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
 constexpr int kMostPoints = tile_points(5, 2);
 
-// The coefficient of x^power in the product of (x - point) over the first `count` points but those from `first` to `last`.
+// The coefficient of x^power in the product of (x - point) over the first `count` points but those from `first` to
+// `last`.
 constexpr double coefficient(int count, int first, int last, int power) {
   double terms[8] = {1};
   for (int i = 0; i < count; ++i) {
@@ -34,7 +35,8 @@ constexpr Mixture mixture_at(int tile, int stride, int point) {
   if (point == 0 || point >= finite) return {point == 0 ? 0 : point == finite ? 2 : 1, 0, 0};
   const double p = kPoints[point];
   if (stride == 2) return {-1, 0, static_cast<float>(p)};
-  return p == 1 ? Mixture{1, 0, 0} : Mixture{-1, static_cast<float>(p / (1 - p)), static_cast<float>(-p)};  // over 1 - p
+  return p == 1 ? Mixture{1, 0, 0}
+                : Mixture{-1, static_cast<float>(p / (1 - p)), static_cast<float>(-p)};  // over 1 - p
 }
 
 // What the product at a point adds to output `power`. Every constant factor is here, where it costs least.
@@ -45,7 +47,8 @@ constexpr double share(int count, int stride, int point, int power) {
   return result;
 }
 
-// F(Tile, 3). At stride 2 the outer taps meet the even inputs, as F(Tile, 2), and the middle one the odd inputs directly.
+// F(Tile, 3). At stride 2 the outer taps meet the even inputs, as F(Tile, 2), and the middle one the odd inputs
+// directly.
 template <int Tile, int Stride>
 struct ToomCook {
   using V = Floats<>;

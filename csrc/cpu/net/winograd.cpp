@@ -18,7 +18,7 @@ struct Block {
   int tiles, groups, rows;  // a group has `rows` tiles, and the last the rest
   int chunk, side;
   int64_t point_stride, product_stride;  // an odd number of cache lines, which spreads the points over the cache's sets
-  int64_t products, mixed, end;  // offsets; the inputs come first
+  int64_t products, mixed, end;          // offsets; the inputs come first
 
   Block(const Step& step, int count) : tiles(count), side(tile_points(step.tile, step.stride_x)) {
     rows = divide_up(tiles, divide_up(tiles, kMostRows)), groups = divide_up(tiles, rows);
@@ -63,9 +63,11 @@ void multiply(Product& job) {
       YOLO_UNROLL for (int v = 0; v < 2; ++v) {
         const float* tap = weights + v * kLanes;
         w[v] = load(tap);
-        if constexpr (Mixing) store(mixed + v * kLanes, w[v] = w[v] + second * load(tap + spacing) + third * load(tap + 2 * spacing));
+        if constexpr (Mixing)
+          store(mixed + v * kLanes, w[v] = w[v] + second * load(tap + spacing) + third * load(tap + 2 * spacing));
       }
-      YOLO_UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] += inputs[r * kLine] * w[0], sums[r][1] += inputs[r * kLine] * w[1];
+      YOLO_UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] += inputs[r * kLine] * w[0],
+          sums[r][1] += inputs[r * kLine] * w[1];
       weights += kPanel;
       if constexpr (Mixing) mixed += kPanel;
       prefetcher.advance();
@@ -105,7 +107,8 @@ void multiply_stored(const Step& step, const Block& block, const float* weights,
   for (int point = 0; point < block.side * block.side; ++point, weights += floats) {
     const Prefetcher upcoming(weights + round_up(2048, floats), floats, channels * block.groups);
     Product job{nullptr, weights, channels, nullptr, false, {}, 0, nullptr, upcoming};
-    multiply_groups(block, job, scratch + point * block.point_stride, scratch + block.products + point * block.product_stride, false);
+    multiply_groups(block, job, scratch + point * block.point_stride,
+                    scratch + block.products + point * block.product_stride, false);
   }
 }
 
@@ -123,12 +126,14 @@ void multiply_mixed(const Step& step, const Block& block, const float* weights, 
     Product job{nullptr, nullptr, depth, nullptr, first > 0, {}, 0, nullptr, upcoming};
     float* const mixed = scratch + block.mixed;
     const auto multiply_at = [&](int point, const float* three, int64_t spacing, Mixture mixture, float* out) {
-      job.weights = three + greater(mixture.only, 0) * spacing, job.spacing = spacing, job.mixture = mixture, job.mixed = out;
+      job.weights = three + greater(mixture.only, 0) * spacing, job.spacing = spacing, job.mixture = mixture,
+      job.mixed = out;
       float* const sums = scratch + block.products + point * block.product_stride;
       multiply_groups(block, job, inputs + point * block.point_stride, sums, mixture.only < 0);
     };
     for (int i = 0; i < side; ++i) {
-      for (int x = 0; x < 3; ++x) multiply_at(i * side + stored[x], weights + x * floats, 3 * floats, mixtures[i], mixed + x * floats);
+      for (int x = 0; x < 3; ++x)
+        multiply_at(i * side + stored[x], weights + x * floats, 3 * floats, mixtures[i], mixed + x * floats);
       const float* row = mixtures[i].only < 0 ? mixed : weights + mixtures[i].only * 3 * floats;
       for (int j = 1; j < side; ++j) {
         if (j != stored[1] && j != stored[2]) multiply_at(i * side + j, row, floats, mixtures[j], mixed + 3 * floats);
@@ -146,14 +151,16 @@ struct Piece {
 
 // Both ends are scattered over more lines than the processor's own prefetchers follow, so each piece fetches the next.
 template <class Scheme, bool Inside>
-YOLO_SHARED void transform_piece(const View& view, const float* image, float* out, int64_t point_stride, Piece piece, Piece next) {
+YOLO_SHARED void transform_piece(const View& view, const float* image, float* out, int64_t point_stride, Piece piece,
+                                 Piece next) {
   constexpr int kSide = Scheme::kSide;
   const int64_t row_stride = view.row_stride, pixel_stride = view.pixel_stride;
   V half[kSide][kSide], line[kSide], result[kSide];
   _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x, piece.from += pixel_stride, next.from += pixel_stride) {
     const bool column_inside = Inside || static_cast<unsigned>(piece.left + x) < static_cast<unsigned>(view.width);
     YOLO_UNROLL for (int y = 0; y < kSide; ++y) {
-      const bool inside = Inside || (column_inside && static_cast<unsigned>(piece.top + y) < static_cast<unsigned>(view.height));
+      const bool inside =
+          Inside || (column_inside && static_cast<unsigned>(piece.top + y) < static_cast<unsigned>(view.height));
       line[y] = inside ? load(image + (piece.from + y * row_stride)) : V{};
       prefetch(image, next.from + y * row_stride);
       prefetch(out, next.to), next.to += point_stride;
@@ -175,18 +182,21 @@ void transform_inputs(const Step& step, const Memory& memory, const Block& block
   const int across = tiles_along(step, step.out.width);
   const float* const image = memory.row(view, 0);
   const auto transform = [&](const Piece& piece, const Piece& next) {
-    const bool inside = piece.top >= 0 && piece.left >= 0 && piece.top + kSide <= view.height && piece.left + kSide <= view.width;
+    const bool inside =
+        piece.top >= 0 && piece.left >= 0 && piece.top + kSide <= view.height && piece.left + kSide <= view.width;
     if (inside) transform_piece<Scheme, true>(view, image, memory.scratch, block.point_stride, piece, next);
     else transform_piece<Scheme, false>(view, image, memory.scratch, block.point_stride, piece, next);
   };
   Piece waiting{};
   for (int tile = 0; tile < block.tiles; ++tile) {
-    const int top = (first + tile) / across * kStep - step.padding, left = (first + tile) % across * kStep - step.padding;
+    const int top = (first + tile) / across * kStep - step.padding,
+              left = (first + tile) % across * kStep - step.padding;
     const int group = tile / block.rows, line_stride = block.rows_of(group) * kLine;
     int64_t chunk = int64_t{group} * block.rows * block.chunk + tile % block.rows * kLine;
     for (int channel = 0, within = 0; channel < view.channels; channel += kLanes, within += kLanes) {
       if (within == block.chunk) within = 0, chunk += kSide * kSide * block.point_stride;
-      const Piece next{top, left, top * view.row_stride + left * view.pixel_stride + channel, chunk + within / kLine * line_stride + within % kLine};
+      const Piece next{top, left, top * view.row_stride + left * view.pixel_stride + channel,
+                       chunk + within / kLine * line_stride + within % kLine};
       if (tile || channel) transform(waiting, next);
       waiting = next;
     }
@@ -200,15 +210,18 @@ void transform_outputs(const Step& step, const Memory& memory, const Block& bloc
   const Epilogue epilogue(step);
   const int across = tiles_along(step, step.out.width), filter = panel * kPanel;
   const int vectors = step.out.channels - filter > kLanes ? 2 : 1;
-  const int64_t stride = block.product_stride, pixel_stride = step.out.pixel_stride, other_stride = step.other.pixel_stride;
+  const int64_t stride = block.product_stride, pixel_stride = step.out.pixel_stride,
+                other_stride = step.other.pixel_stride;
   const bool adding = step.other.channels;
   const auto corner = [&](const View& view, int tile) {
     return view.offset + tile / across * kCells * view.row_stride + tile % across * kCells * view.pixel_stride + filter;
   };
   for (int tile = first; tile < first + block.tiles; ++tile) {
-    const int height = lesser(kCells, step.out.height - tile / across * kCells), width = lesser(kCells, step.out.width - tile % across * kCells);
+    const int height = lesser(kCells, step.out.height - tile / across * kCells),
+              width = lesser(kCells, step.out.width - tile % across * kCells);
     const int next = lesser(tile + 1, first + block.tiles - 1);
-    const int64_t to = corner(step.out, tile), from = corner(step.other, tile), next_to = corner(step.out, next), next_from = corner(step.other, next);
+    const int64_t to = corner(step.out, tile), from = corner(step.other, tile), next_to = corner(step.out, next),
+                  next_from = corner(step.other, next);
     for (int lane = 0; lane < vectors * kLanes; lane += kLanes) {
       const float* sums = memory.scratch + block.products + (tile - first) * kPanel + lane;
       const V bias = load(memory.weights + step.bias + filter + lane);
@@ -216,8 +229,11 @@ void transform_outputs(const Step& step, const Memory& memory, const Block& bloc
       _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x) {
         YOLO_UNROLL for (int y = 0; y < kSide; ++y) line[y] = load(sums + (y * kSide + x) * stride);
         if (x < kCells) {
-          YOLO_UNROLL for (int i = 0; i < kCells; ++i) prefetch(memory.arena, next_to + x * step.out.row_stride + i * pixel_stride + lane);
-          if (adding) YOLO_UNROLL for (int i = 0; i < kCells; ++i) prefetch(memory.arena, next_from + x * step.other.row_stride + i * other_stride + lane);
+          YOLO_UNROLL for (int i = 0; i < kCells; ++i)
+              prefetch(memory.arena, next_to + x * step.out.row_stride + i * pixel_stride + lane);
+          if (adding)
+            YOLO_UNROLL for (int i = 0; i < kCells; ++i)
+                prefetch(memory.arena, next_from + x * step.other.row_stride + i * other_stride + lane);
         }
         Scheme::transform_output(line, result);
         YOLO_UNROLL for (int y = 0; y < kTile; ++y) half[y][x] = result[y];
@@ -226,7 +242,8 @@ void transform_outputs(const Step& step, const Memory& memory, const Block& bloc
         float* const out = memory.arena + to + y * step.out.row_stride + lane;
         const float* const residual = memory.arena + from + y * step.other.row_stride + lane;
         YOLO_UNROLL for (int x = 0; x < kCells; ++x) {
-          if (x < width) store(out + x * pixel_stride, adding ? values[x] + load(residual + x * other_stride) : values[x]);
+          if (x < width)
+            store(out + x * pixel_stride, adding ? values[x] + load(residual + x * other_stride) : values[x]);
         }
       };
       for (int y = 0; y < height; ++y) {
@@ -271,8 +288,11 @@ void run(const Step& step, Memory& memory, Split split, int task) {
 }  // namespace
 
 void winograd_task(const Step& step, Memory& memory, Split split, int task) {
-  if (step.stride_x == 2) return (step.tile == 4 ? run<ToomCook<4, 2>> : run<ToomCook<5, 2>>)(step, memory, split, task);
-  (step.tile == 4 ? run<ToomCook<4, 1>> : step.tile == 5 ? run<ToomCook<5, 1>> : run<ToomCook<6, 1>>)(step, memory, split, task);
+  if (step.stride_x == 2)
+    return (step.tile == 4 ? run<ToomCook<4, 2>> : run<ToomCook<5, 2>>)(step, memory, split, task);
+  (step.tile == 4   ? run<ToomCook<4, 1>>
+   : step.tile == 5 ? run<ToomCook<5, 1>>
+                    : run<ToomCook<6, 1>>)(step, memory, split, task);
 }
 
 int64_t winograd_scratch(const Step& step) { return Block(step, step.block).end; }
