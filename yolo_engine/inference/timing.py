@@ -45,12 +45,11 @@ def time_stages(detector: Detector, paths: Sequence[Path], seconds: float) -> di
 
 def time_layers(detector: Detector, paths: Sequence[Path], seconds: float) -> tuple[list[LayerTime], float]:
     """Each layer's median time, and the peak of the threads in use, in operations a second. Only `native` has them."""
-    runtime, end = detector._runtime, time.perf_counter() + seconds
+    runtime = detector._runtime
     if not isinstance(runtime, NativeRuntime):
         return [], 0.0
     images = [read_image(path, detector.architecture.input.channels) for path in paths[:8]]
-    timely = chain(images[:1], takewhile(lambda _: time.perf_counter() < end, cycle(images)))
-    return profile(runtime, timely), peak_flops(runtime.threads)
+    return profile(runtime, _for_a_while(images, seconds)), peak_flops(runtime.threads)
 
 
 def time_stream(detector: Detector, paths: Sequence[Path], seconds: float) -> float:
@@ -58,5 +57,11 @@ def time_stream(detector: Detector, paths: Sequence[Path], seconds: float) -> fl
     for _ in zip(range(4 * WARM_UP), detector.stream(cycle(paths)), strict=False):
         pass
     start = time.perf_counter()
-    frames = detector.stream(takewhile(lambda _: time.perf_counter() - start < max(seconds, 0.01), cycle(paths)))
+    frames = detector.stream(_for_a_while(paths, seconds))
     return sum(1 for _ in frames) / (time.perf_counter() - start)
+
+
+def _for_a_while[T](items: Sequence[T], seconds: float) -> Iterator[T]:
+    """The items again and again for `seconds`, and the first however short that is."""
+    end = time.perf_counter() + seconds
+    return chain(items[:1], takewhile(lambda _: time.perf_counter() < end, cycle(items)))
